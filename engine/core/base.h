@@ -1,0 +1,65 @@
+/* Small helpers that every part of the engine uses. */
+#ifndef XYZ_BASE_H
+#define XYZ_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define XYZ_LIKELY(x) __builtin_expect(!!(x), 1)
+#define XYZ_UNLIKELY(x) __builtin_expect(!!(x), 0)
+#define XYZ_INLINE static inline __attribute__((always_inline))
+#define XYZ_RARE __attribute__((cold, noinline))
+#define XYZ_NORETURN __attribute__((noreturn, cold))
+#define XYZ_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define XYZ_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+#define XYZ_KIB ((size_t)1024)
+#define XYZ_MIB (1024 * XYZ_KIB)
+
+static inline size_t xyz_min(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline size_t xyz_max(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+/* Whether [start, start + length) lies in [base, base + size); cannot overflow. */
+static inline bool xyz_within(uint64_t start, uint64_t length, uint64_t base, uint64_t size)
+{
+    return start >= base && length <= size && start - base <= size - length;
+}
+
+XYZ_INLINE void xyz_copy_ends(char *to, const char *from, size_t length, size_t width)
+{
+    memcpy(to, from, width);
+    memcpy(to + length - width, from + length - width, width);
+}
+
+/* memcpy that makes no call for the sizes of headers and short payloads, and takes NULL at 0. */
+XYZ_INLINE void xyz_copy(void *to, const void *from, size_t length)
+{
+    if (length <= 16) {
+        if (length >= 8) {
+            xyz_copy_ends(to, from, length, 8);
+        } else if (length >= 4) {
+            xyz_copy_ends(to, from, length, 4);
+        } else {
+            for (size_t i = 0; i < length; i++) {
+                ((char *)to)[i] = ((const char *)from)[i];
+            }
+        }
+    } else if (length <= 32) {
+        xyz_copy_ends(to, from, length, 16);
+    } else if (length <= 64) {
+        xyz_copy_ends(to, from, length, 32);
+    } else {
+        memcpy(to, from, length);
+    }
+}
+
+#endif

@@ -1,0 +1,13 @@
+/* The mover of last resort: a pipeline of fragments through the lane. It alone handles data that
+ * is not plain memory, packing one fragment at a time. */
+#ifndef XYZ_COPY_H
+#define XYZ_COPY_H
+
+#include "engine/core/transfer.h"
+
+void xyz_copy_open(xyz_engine_t *engine);
+
+/* Moves all of the transfer but its first `skip` bytes, which are in place already. */
+void xyz_copy_start(xyz_transfer_t *transfer, size_t skip);
+
+#endif

@@ -1,0 +1,162 @@
+#include "engine/core/engine.h"
+
+#include "engine/core/atomic.h"
+#include "engine/core/copy.h"
+#include "engine/core/self.h"
+#include "engine/core/system.h"
+#include "engine/shm/shm.h"
+#include "engine/verbs/verbs.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define SPINS_BEFORE_YIELD 1000
+
+void xyz_fail(const xyz_engine_t *engine, const char *topic,
+              const char *const arguments[XYZ_FAIL_ARGUMENTS])
+{
+    engine->host.fail(engine->host.context, topic, arguments);
+    abort();
+}
+
+void xyz_fail_no_memory(const xyz_engine_t *engine)
+{
+    XYZ_FAIL(engine, "out of memory", engine->host.node_name);
+}
+
+void *xyz_alloc(const xyz_engine_t *engine, size_t size)
+{
+    void *memory = malloc(size);
+    if (memory == NULL) {
+        xyz_fail_no_memory(engine);
+    }
+    return memory;
+}
+
+void *xyz_alloc_zeros(const xyz_engine_t *engine, size_t size)
+{
+    return memset(xyz_alloc(engine, size), 0, size);
+}
+
+xyz_id_t xyz_id_add(xyz_engine_t *engine, xyz_id_type_t type, void *object)
+{
+    xyz_id_t id = xyz_ids_add(&engine->ids, type, object);
+    if (id == 0) {
+        xyz_fail_no_memory(engine);
+    }
+    return id;
+}
+
+void xyz_lock_contended(xyz_engine_t *engine)
+{
+    for (unsigned spins = 1;; spins++) {
+        if (!atomic_load_explicit(&engine->locked, memory_order_relaxed) && xyz_try_lock(engine)) {
+            return;
+        }
+        if (spins % SPINS_BEFORE_YIELD == 0) {
+            sched_yield(); /* the holder may be waiting for this CPU */
+        }
+    }
+}
+
+static void refuse_message(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    (void)data;
+    (void)length;
+    xyz_peer_fail_packet(peer, "a kind of message that this rank does not use");
+}
+
+static void open_transports(xyz_engine_t *engine)
+{
+    const xyz_config_t *config = &engine->config;
+    xyz_address_t *address = &engine->address;
+    unsigned allowed = config->transports != 0 ? config->transports : ~0U;
+
+    if (allowed & XYZ_TRANSPORT_SHM) {
+        engine->shm = xyz_shm_open(engine);
+    }
+    if (allowed & XYZ_TRANSPORT_SRQ) {
+        engine->verbs = xyz_verbs_open(engine);
+    } else {
+        snprintf(address->port_text, sizeof(address->port_text),
+                 "RDMA is not in the transports parameter");
+    }
+    if (engine->verbs == NULL && (config->transports & XYZ_TRANSPORT_SRQ)) {
+        XYZ_FAIL(engine, "no port", "transports", "srq", address->host, address->port_text);
+    }
+    if (engine->verbs == NULL && config->rendezvous == XYZ_RENDEZVOUS_USER) {
+        XYZ_FAIL(engine, "no port", "rendezvous", "user", address->host, address->port_text);
+    }
+}
+
+xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *config)
+{
+    xyz_engine_t initial = {.host = *host, .config = *config, .threads = host->threads};
+    xyz_engine_t *engine = memcpy(xyz_alloc(&initial, sizeof(initial)), &initial, sizeof(initial));
+
+    engine->address.wire_version = XYZ_WIRE_VERSION;
+    engine->address.node = xyz_node_id(host->node_name);
+    snprintf(engine->address.host, sizeof(engine->address.host), "%s", host->node_name);
+    for (size_t kind = 0; kind < XYZ_KINDS; kind++) {
+        engine->handlers[kind] = refuse_message;
+    }
+    xyz_copy_open(engine);
+    xyz_atomic_open(engine);
+    open_transports(engine);
+    return engine;
+}
+
+unsigned xyz_engine_progress(xyz_engine_t *engine)
+{
+    unsigned events = 0;
+    if (!xyz_try_lock(engine)) {
+        return 0;
+    }
+    if (XYZ_LIKELY(!engine->polling)) {
+        engine->polling = true;
+        if (engine->shm != NULL) {
+            events += engine->shm->poll(engine->shm);
+        }
+        if (engine->verbs != NULL) {
+            events += engine->verbs->poll(engine->verbs);
+        }
+        if (XYZ_UNLIKELY(engine->to_self.first != NULL)) {
+            events += xyz_self_poll(engine);
+        }
+        if (XYZ_UNLIKELY(engine->waiting_peers.first != NULL)) {
+            events += xyz_lanes_resume(engine);
+        }
+        engine->polling = false;
+    }
+    xyz_unlock(engine);
+    return events;
+}
+
+void xyz_engine_drain(xyz_engine_t *engine)
+{
+    bool drained = engine->verbs == NULL;
+    while (!drained) {
+        if (xyz_engine_progress(engine) == 0) {
+            sched_yield();
+        }
+        xyz_lock(engine);
+        drained = engine->verbs->drained(engine->verbs);
+        xyz_unlock(engine);
+    }
+}
+
+void xyz_engine_destroy(xyz_engine_t *engine)
+{
+    if (engine->verbs != NULL) {
+        engine->verbs->close(engine->verbs);
+    }
+    if (engine->shm != NULL) {
+        engine->shm->close(engine->shm);
+    }
+    xyz_self_close(engine);
+    xyz_peers_destroy(engine);
+    xyz_ids_clear(&engine->ids);
+    free(engine);
+}

@@ -1,0 +1,111 @@
+/* One rank's engine: its transports, its lock and its progress.
+ *
+ * Unless a header says otherwise, callers hold the engine's lock. Code of the host's that may call
+ * back in never runs under it: completions are deferred until xyz_unlock. */
+#ifndef XYZ_ENGINE_H
+#define XYZ_ENGINE_H
+
+#include "engine/core/config.h"
+#include "engine/core/counters.h"
+#include "engine/core/host.h"
+#include "engine/core/ids.h"
+#include "engine/core/map.h"
+#include "engine/core/queue.h"
+
+#include <stdatomic.h>
+
+typedef struct xyz_engine xyz_engine_t;
+typedef struct xyz_peer xyz_peer_t;
+
+/* Takes one message. The data is 8-byte aligned and valid until the handler returns. A handler may
+ * drop the lock for a while: no other message is delivered meanwhile. */
+typedef void (*xyz_handler_t)(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+
+/* A completion, to be run outside the lock. */
+typedef struct xyz_done {
+    xyz_node_t node;
+    void (*run)(struct xyz_done *done);
+} xyz_done_t;
+
+/* A way to reach peers. Each transport's state begins with this. */
+typedef struct xyz_transport {
+    /* Gives the peer its lane and mover, or returns false. */
+    bool (*reach)(struct xyz_transport *self, xyz_peer_t *peer, const xyz_address_t *address);
+    unsigned (*poll)(struct xyz_transport *self);
+    /* Whether nothing would be lost by closing now. May be NULL. */
+    bool (*drained)(struct xyz_transport *self);
+    void (*close)(struct xyz_transport *self);
+} xyz_transport_t;
+
+struct xyz_engine {
+    atomic_bool locked;
+    bool threads;
+    bool polling; /* some thread is delivering messages */
+    xyz_queue_t completions;
+    xyz_queue_t waiting_peers; /* those with work queued behind a full lane */
+    xyz_queue_t to_self;
+    size_t to_self_bytes;
+    xyz_transport_t *shm;
+    xyz_transport_t *verbs;
+    struct xyz_tagged *tagged;
+    xyz_map_t peers;
+    xyz_ids_t ids;
+    xyz_counters_t counters;
+    xyz_host_t host;
+    xyz_handler_t handlers[XYZ_KINDS];
+    xyz_address_t address;
+    xyz_config_t config;
+};
+
+/* These three take the lock themselves, where they need it. */
+xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *config);
+void xyz_engine_destroy(xyz_engine_t *engine);
+unsigned xyz_engine_progress(xyz_engine_t *engine);
+
+/* Progresses until peers have all that was sent to them. Call it unlocked, before destroy. */
+void xyz_engine_drain(xyz_engine_t *engine);
+
+void xyz_lock_contended(xyz_engine_t *engine);
+
+XYZ_INLINE bool xyz_try_lock(xyz_engine_t *engine)
+{
+    return !engine->threads ||
+           !atomic_exchange_explicit(&engine->locked, true, memory_order_acquire);
+}
+
+XYZ_INLINE void xyz_lock(xyz_engine_t *engine)
+{
+    if (XYZ_UNLIKELY(!xyz_try_lock(engine))) {
+        xyz_lock_contended(engine);
+    }
+}
+
+XYZ_INLINE void xyz_unlock(xyz_engine_t *engine)
+{
+    xyz_node_t *node = xyz_queue_take(&engine->completions).first;
+    atomic_store_explicit(&engine->locked, false, memory_order_release);
+    while (node != NULL) {
+        xyz_done_t *done = XYZ_OWNER(node, xyz_done_t, node);
+        node = node->next;
+        done->run(done);
+    }
+}
+
+XYZ_INLINE void xyz_complete(xyz_engine_t *engine, xyz_done_t *done)
+{
+    xyz_queue_push(&engine->completions, &done->node);
+}
+
+/* Ends the job with a topic of the help file; the other arguments are its strings. */
+#define XYZ_FAIL(engine, topic, ...) \
+    xyz_fail(engine, topic, (const char *const[XYZ_FAIL_ARGUMENTS]){__VA_ARGS__})
+XYZ_NORETURN void xyz_fail(const xyz_engine_t *engine, const char *topic,
+                           const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+XYZ_NORETURN void xyz_fail_no_memory(const xyz_engine_t *engine);
+
+/* These end the job when memory runs out. */
+void *xyz_alloc(const xyz_engine_t *engine, size_t size);
+void *xyz_alloc_zeros(const xyz_engine_t *engine, size_t size);
+xyz_id_t xyz_id_add(xyz_engine_t *engine, xyz_id_type_t type, void *object);
+
+#endif

@@ -1,0 +1,66 @@
+/* All that the engine needs from the program it runs in. Calls are made with the engine locked. */
+#ifndef XYZ_HOST_H
+#define XYZ_HOST_H
+
+#include "engine/core/wire.h"
+
+#define XYZ_FAIL_ARGUMENTS 8
+
+enum {
+    XYZ_ACCESS_LOCAL_WRITE = 1 << 0,
+    XYZ_ACCESS_REMOTE_READ = 1 << 1,
+    XYZ_ACCESS_REMOTE_WRITE = 1 << 2,
+};
+
+/* Memory that is registered with the RDMA device. */
+typedef struct {
+    uint32_t local_key;
+    uint32_t remote_key;
+    void *device_data;
+} xyz_pin_t;
+
+typedef enum {
+    XYZ_PIN_OK,
+    XYZ_PIN_FULL,    /* may succeed once something else is unpinned */
+    XYZ_PIN_REFUSED, /* this memory cannot be pinned */
+} xyz_pin_status_t;
+
+/* The device's side of registration, for the host's cache to call. */
+typedef struct xyz_registrar {
+    xyz_pin_status_t (*add)(struct xyz_registrar *self, void *base, size_t length, unsigned access,
+                            xyz_pin_t *pin);
+    void (*remove)(struct xyz_registrar *self, xyz_pin_t *pin);
+} xyz_registrar_t;
+
+typedef struct {
+    void *context;
+
+    /* Copies up to sizeof(*address) bytes of what the peer published. False if it has not. */
+    bool (*lookup)(void *context, xyz_name_t name, xyz_address_t *address);
+
+    /* Shows a topic of help-files/help-xyz.txt and ends the job. Must not return. */
+    void (*fail)(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+
+    /* Move the next bytes of data that is not plain memory. pack may stop short of `length` to
+     * keep an element whole, and returns how many bytes it wrote. */
+    size_t (*pack)(void *layout, void *to, size_t length);
+    void (*unpack)(void *layout, const void *from, size_t length);
+
+    /* The registration cache. pin returns NULL on failure; unpin_all comes once, at the end. */
+    xyz_pin_t *(*pin)(void *context, xyz_registrar_t *registrar, void *base, size_t length,
+                      unsigned access);
+    void (*unpin)(void *context, xyz_pin_t *pin);
+    void (*unpin_all)(void *context);
+
+    /* How far a device, given by its sysfs folder, is from this rank's CPUs. Less is nearer. */
+    unsigned (*distance)(void *context, const char *device_path);
+
+    xyz_name_t name;
+    const char *node_name;
+    unsigned node_rank;  /* this rank's place among those on its node */
+    unsigned node_ranks; /* and their number */
+    bool crowded;        /* they outnumber the CPUs */
+    bool threads;        /* several threads may call the engine at once */
+} xyz_host_t;
+
+#endif

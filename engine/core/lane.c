@@ -1,0 +1,82 @@
+#include "engine/core/lane.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    xyz_waiter_t waiter;
+    xyz_message_t message;
+    char head[];
+} posted_t;
+
+/* Runs waiters until one cannot finish. */
+static unsigned resume_backlog(xyz_peer_t *peer)
+{
+    unsigned events = 0;
+    xyz_resume_t result = XYZ_SENT;
+    while (result == XYZ_SENT && peer->backlog.first != NULL) {
+        xyz_waiter_t *waiter = XYZ_OWNER(xyz_queue_pop(&peer->backlog), xyz_waiter_t, node);
+        result = waiter->resume(waiter, peer);
+        if (result == XYZ_BLOCKED) {
+            xyz_queue_push_front(&peer->backlog, &waiter->node);
+        } else if (result == XYZ_YIELDED) {
+            xyz_queue_push(&peer->backlog, &waiter->node);
+        }
+        events += result != XYZ_BLOCKED;
+    }
+    if (peer->backlog.first != NULL && !peer->is_waiting) {
+        peer->is_waiting = true;
+        xyz_queue_push(&peer->engine->waiting_peers, &peer->waiting);
+    }
+    return events;
+}
+
+void xyz_lane_enqueue(xyz_peer_t *peer, xyz_waiter_t *waiter)
+{
+    xyz_queue_push(&peer->backlog, &waiter->node);
+    resume_backlog(peer);
+}
+
+unsigned xyz_lanes_resume(xyz_engine_t *engine)
+{
+    unsigned events = 0;
+    xyz_queue_t peers = xyz_queue_take(&engine->waiting_peers);
+    while (peers.first != NULL) {
+        xyz_peer_t *peer = XYZ_OWNER(xyz_queue_pop(&peers), xyz_peer_t, waiting);
+        peer->is_waiting = false;
+        events += resume_backlog(peer);
+    }
+    return events;
+}
+
+static xyz_resume_t resume_posted(xyz_waiter_t *waiter, xyz_peer_t *peer)
+{
+    posted_t *posted = XYZ_OWNER(waiter, posted_t, waiter);
+    if (!peer->send(peer, &posted->message)) {
+        return XYZ_BLOCKED;
+    }
+    free(posted);
+    return XYZ_SENT;
+}
+
+void xyz_lane_post(xyz_peer_t *peer, xyz_kind_t kind, const void *head, size_t length)
+{
+    xyz_message_t message = {.kind = kind, .head = head, .head_length = (uint32_t)length};
+    if (xyz_lane_try(peer, &message)) {
+        return;
+    }
+    posted_t *posted = xyz_alloc(peer->engine, sizeof(*posted) + length);
+    posted->waiter = (xyz_waiter_t){.resume = resume_posted, .allocated = true};
+    posted->message = message;
+    posted->message.head = memcpy(posted->head, head, length);
+    xyz_lane_enqueue(peer, &posted->waiter);
+}
+
+void xyz_lane_discard(xyz_peer_t *peer)
+{
+    while (peer->backlog.first != NULL) {
+        xyz_waiter_t *waiter = XYZ_OWNER(xyz_queue_pop(&peer->backlog), xyz_waiter_t, node);
+        if (waiter->allocated) {
+            free(waiter);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+/* Another rank, or this one: made on first use, kept until the engine ends. */
+#ifndef XYZ_PEER_H
+#define XYZ_PEER_H
+
+#include "engine/core/engine.h"
+
+struct xyz_message;
+
+struct xyz_peer {
+    xyz_engine_t *engine;
+    /* The lane: posts the message and returns true, or does nothing and returns false. */
+    bool (*send)(xyz_peer_t *peer, struct xyz_message *message);
+    xyz_queue_t backlog; /* xyz_waiter_t */
+    xyz_node_t waiting;  /* in engine->waiting_peers, if is_waiting */
+    bool is_waiting;
+    bool reachable;                /* if not, sending ends the job */
+    uint32_t fragment;             /* the body size at which a stream moves best on the lane */
+    const struct xyz_mover *mover; /* tried before copying; may be NULL */
+    struct xyz_shm_peer *shm;
+    struct xyz_flow *flow;
+    struct xyz_tagged_peer *tagged;
+    xyz_name_t name;
+};
+
+/* Looks up the address and chooses the lane. */
+xyz_peer_t *xyz_peer_create(xyz_engine_t *engine, xyz_name_t name);
+void xyz_peers_destroy(xyz_engine_t *engine);
+
+XYZ_INLINE xyz_peer_t *xyz_peer_get(xyz_engine_t *engine, xyz_name_t name)
+{
+    xyz_peer_t *peer = xyz_map_get(&engine->peers, name);
+    return XYZ_LIKELY(peer != NULL) ? peer : xyz_peer_create(engine, name);
+}
+
+/* False if the peer published nothing or speaks another version; the texts then say so. */
+bool xyz_peer_address(const xyz_peer_t *peer, xyz_address_t *address);
+
+/* End the job, naming both ranks and hosts. */
+XYZ_NORETURN void xyz_peer_fail(const xyz_peer_t *peer, const char *topic, const char *detail);
+XYZ_NORETURN void xyz_peer_fail_unreachable(const xyz_peer_t *peer);
+XYZ_NORETURN void xyz_peer_fail_packet(const xyz_peer_t *peer, const char *fault);
+
+/* The peer, which must be reachable. */
+XYZ_INLINE xyz_peer_t *xyz_peer_require(xyz_engine_t *engine, xyz_name_t name)
+{
+    xyz_peer_t *peer = xyz_peer_get(engine, name);
+    if (XYZ_UNLIKELY(!peer->reachable)) {
+        xyz_peer_fail_unreachable(peer);
+    }
+    return peer;
+}
+
+/* The object that an id in the peer's packet stands for. */
+void *xyz_peer_object(const xyz_peer_t *peer, xyz_id_type_t type, xyz_id_t id);
+
+#endif

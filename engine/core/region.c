@@ -1,0 +1,38 @@
+#include "engine/core/region.h"
+
+#include "engine/verbs/verbs.h"
+
+void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
+                     unsigned access, const xyz_peer_t *user)
+{
+    *region = (xyz_region_t){
+        .handle = {.id = xyz_id_add(engine, XYZ_ID_REGION, region),
+                   .base = (uintptr_t)buffer->base,
+                   .length = buffer->length,
+                   .flags = buffer->layout != NULL ? XYZ_HANDLE_PACKED : 0},
+        .buffer = *buffer,
+        .access = access,
+    };
+    bool over_network = user != NULL ? user->flow != NULL : engine->counters.srq_peers != 0;
+    if (over_network && buffer->layout == NULL && (access & XYZ_ACCESS_REMOTE_READ)) {
+        xyz_verbs_pin_region(engine->verbs, region);
+    }
+}
+
+void xyz_region_close(xyz_engine_t *engine, xyz_region_t *region)
+{
+    if (region->pin != NULL) {
+        xyz_verbs_unpin_region(engine->verbs, region);
+    }
+    xyz_ids_remove(&engine->ids, region->handle.id);
+}
+
+xyz_region_t *xyz_region_check(const xyz_peer_t *peer, xyz_id_t id, uint64_t offset,
+                               uint64_t length, unsigned access)
+{
+    xyz_region_t *region = xyz_peer_object(peer, XYZ_ID_REGION, id);
+    if (!xyz_within(offset, length, 0, region->buffer.length) || (access & ~region->access) != 0) {
+        xyz_peer_fail_packet(peer, "an access outside the memory that was opened to it");
+    }
+    return region;
+}

@@ -1,0 +1,39 @@
+/* Memory that peers may touch. Opening a region never fails for lack of pinning: its handle names
+ * it, and carries an RDMA key only when one was cheap to get. */
+#ifndef XYZ_REGION_H
+#define XYZ_REGION_H
+
+#include "engine/core/lane.h"
+
+enum {
+    XYZ_HANDLE_KEYED = 1 << 0,  /* remote_key covers the whole region */
+    XYZ_HANDLE_PACKED = 1 << 1, /* not plain memory: only the owner can read it */
+};
+
+/* What a peer is given. */
+typedef struct {
+    xyz_id_t id;
+    uint64_t base;
+    uint64_t length;
+    uint32_t remote_key;
+    uint32_t flags;
+} xyz_handle_t;
+
+typedef struct {
+    xyz_handle_t handle;
+    xyz_buffer_t buffer;
+    unsigned access; /* XYZ_ACCESS_REMOTE_* */
+    xyz_pin_t *pin;
+} xyz_region_t;
+
+/* `user` is the one peer that will get the handle, or NULL for any. */
+void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
+                     unsigned access, const xyz_peer_t *user);
+void xyz_region_close(xyz_engine_t *engine, xyz_region_t *region);
+
+/* The region that a peer's request names. Ends the job unless the request is in bounds and allowed.
+ */
+xyz_region_t *xyz_region_check(const xyz_peer_t *peer, xyz_id_t id, uint64_t offset,
+                               uint64_t length, unsigned access);
+
+#endif

@@ -1,0 +1,18 @@
+/* The few services of the operating system that several parts need. */
+#ifndef XYZ_SYSTEM_H
+#define XYZ_SYSTEM_H
+
+#include "engine/core/base.h"
+
+#include <pthread.h>
+
+uint64_t xyz_random(void);
+uint64_t xyz_milliseconds(void);
+
+/* Equal for processes under one running kernel that are told the same node name. */
+uint64_t xyz_node_id(const char *node_name);
+
+/* Starts a thread that takes none of the application's signals. Returns an errno value. */
+int xyz_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+#endif

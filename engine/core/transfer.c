@@ -1,0 +1,21 @@
+#include "engine/core/transfer.h"
+
+#include "engine/core/copy.h"
+
+void xyz_transfer_start(xyz_transfer_t *transfer)
+{
+    const xyz_peer_t *peer = transfer->peer;
+    bool plain = transfer->local.layout == NULL && !(transfer->remote.flags & XYZ_HANDLE_PACKED);
+
+    if (transfer->length == 0) {
+        transfer->finished(transfer);
+        return;
+    }
+    /* Checked here too, since a direct mover does not ask the region's owner. */
+    if (!xyz_within(transfer->offset, transfer->length, 0, transfer->remote.length)) {
+        xyz_peer_fail(peer, "out of bounds", transfer->is_put ? "put" : "get");
+    }
+    if (!plain || peer->mover == NULL || !peer->mover->start(transfer)) {
+        xyz_copy_start(transfer, 0);
+    }
+}

@@ -1,0 +1,41 @@
+/* A get from or a put to a peer's region. The peer's own mover is tried first (cross-memory attach
+ * or RDMA); whatever that cannot do is copied through the lane, which always works. */
+#ifndef XYZ_TRANSFER_H
+#define XYZ_TRANSFER_H
+
+#include "engine/core/region.h"
+
+typedef struct xyz_transfer {
+    /* Set by the caller. */
+    xyz_peer_t *peer;
+    xyz_buffer_t local; /* shorter than `length` only in a get from a packed region */
+    xyz_handle_t remote;
+    uint64_t offset; /* into the region */
+    size_t length;
+    bool is_put;
+    /* Called under the lock, once the bytes are in place; perhaps before xyz_transfer_start
+     * returns. */
+    void (*finished)(struct xyz_transfer *transfer);
+
+    /* The current mover's. */
+    xyz_waiter_t waiter;
+    xyz_id_t id;
+    size_t moved;
+    size_t issued;
+    unsigned pieces;
+} xyz_transfer_t;
+
+typedef struct xyz_mover {
+    /* Takes on a transfer between plain memory, or returns false. It ends with transfer->finished,
+     * or with xyz_copy_start once nothing of its own can touch either buffer any more. */
+    bool (*start)(xyz_transfer_t *transfer);
+} xyz_mover_t;
+
+void xyz_transfer_start(xyz_transfer_t *transfer);
+
+static inline unsigned xyz_transfer_access(const xyz_transfer_t *transfer)
+{
+    return transfer->is_put ? XYZ_ACCESS_REMOTE_WRITE : XYZ_ACCESS_REMOTE_READ;
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* What ranks must agree on: names, addresses and kinds of message. See docs/protocol.md.
+ * Raise XYZ_WIRE_VERSION with any change to a structure that travels, here or elsewhere. */
+#ifndef XYZ_WIRE_H
+#define XYZ_WIRE_H
+
+#include "engine/core/base.h"
+
+/* Not symmetric in its bytes, so that a peer of the other byte order is refused too. */
+#define XYZ_WIRE_VERSION 1U
+
+#define XYZ_EAGER_MAX (64 * XYZ_KIB)
+#define XYZ_MESSAGE_MAX (XYZ_EAGER_MAX + 256) /* head and body; every lane carries this much */
+
+typedef uint64_t xyz_name_t;
+
+static inline xyz_name_t xyz_name(uint32_t job, uint32_t rank)
+{
+    return (uint64_t)job << 32 | rank;
+}
+
+static inline uint32_t xyz_name_job(xyz_name_t name)
+{
+    return (uint32_t)(name >> 32);
+}
+
+static inline uint32_t xyz_name_rank(xyz_name_t name)
+{
+    return (uint32_t)name;
+}
+
+typedef enum {
+    XYZ_KIND_HOST_LAST = 255, /* kinds up to here belong to the host: the BTL's tags */
+    XYZ_KIND_RING_WRAP,
+    XYZ_KIND_RING_OPEN,
+    XYZ_KIND_CMA_HELP,
+    XYZ_KIND_KEY_REQUEST,
+    XYZ_KIND_KEY_REPLY,
+    XYZ_KIND_KEY_RETURN,
+    XYZ_KIND_COPY_GET,
+    XYZ_KIND_COPY_GET_DATA,
+    XYZ_KIND_COPY_PUT_DATA,
+    XYZ_KIND_COPY_PUT_DONE,
+    XYZ_KIND_ATOMIC,
+    XYZ_KIND_ATOMIC_RESULT,
+    XYZ_KIND_EAGER,
+    XYZ_KIND_EAGER_SYNC,
+    XYZ_KIND_EAGER_MORE,
+    XYZ_KIND_OFFER,
+    XYZ_KIND_RECEIVED,
+    XYZ_KIND_CREDIT,
+    XYZ_KIND_CANCEL,
+    XYZ_KIND_CANCELLED,
+    XYZ_KINDS,
+} xyz_kind_t;
+
+enum {
+    XYZ_TRANSPORT_SHM = 1 << 0,
+    XYZ_TRANSPORT_SRQ = 1 << 1,
+};
+
+typedef struct {
+    uint64_t label;          /* public: names the segment and its socket */
+    uint64_t secret;         /* proves that a segment, a caller or a process is the right one */
+    uint64_t secret_address; /* where the secret lies in the owner's private memory */
+    int32_t pid;
+    int32_t fd;
+} xyz_shm_address_t;
+
+typedef struct {
+    uint64_t key; /* random: tells this process's control packets from an earlier one's */
+    uint8_t gid[16];
+    uint32_t control_qp;
+    uint16_t lid;
+    uint8_t mtu;      /* enum ibv_mtu */
+    uint8_t ethernet; /* RoCE, and not InfiniBand */
+    uint8_t reads;    /* RDMA reads that the card serves at once */
+    uint8_t unused[3];
+    uint32_t piece; /* the most bytes that it pins for one RDMA operation */
+} xyz_port_address_t;
+
+/* What a rank publishes once. The first two fields keep their place in every version. */
+typedef struct {
+    uint32_t wire_version;
+    char host[68];
+    uint64_t node; /* equal for ranks that may share memory */
+    uint32_t transports;
+    uint32_t unused;
+    xyz_shm_address_t shm;
+    xyz_port_address_t port;
+    char port_text[160]; /* the port for messages, or why there is none */
+} xyz_address_t;
+
+#endif

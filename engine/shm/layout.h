@@ -1,0 +1,54 @@
+/* What lies in a rank's shared segment. A rank reads only its own; its peers write into it.
+ *
+ * Every peer may write to the inbox. One that talks a lot takes a ring for itself, so a rank polls
+ * a bounded number of places however many peers it has. */
+#ifndef XYZ_SHM_LAYOUT_H
+#define XYZ_SHM_LAYOUT_H
+
+#include "engine/core/wire.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#define XYZ_LINE ((size_t)64)
+#define XYZ_APART 128 /* CPUs fetch lines in pairs */
+#define XYZ_RING_LINES 4096
+#define XYZ_RINGS_MAX 16
+#define XYZ_CMA_JOBS 8
+
+/* A message starts a line, with its header; a longer one runs on over the next lines. */
+typedef struct {
+    _Atomic uint64_t header;
+    char data[XYZ_LINE - sizeof(uint64_t)];
+} xyz_line_t;
+
+/* Positions count lines since the ring's start, and never wrap. */
+typedef struct {
+    alignas(XYZ_APART) _Atomic uint64_t released; /* the reader is done with all before this */
+    alignas(XYZ_APART) _Atomic uint64_t reserved; /* the inbox's writers take room here */
+    alignas(XYZ_APART) xyz_line_t ball;           /* see ring.h */
+    alignas(4096) xyz_line_t lines[XYZ_RING_LINES];
+} xyz_ring_t;
+
+/* A copy that two ranks share; see cma.c. */
+typedef struct {
+    alignas(XYZ_APART) _Atomic uint64_t claims;
+    _Atomic uint32_t helped; /* chunks that the helper has finished with */
+    _Atomic uint32_t helper_failed;
+} xyz_cma_job_t;
+
+typedef struct {
+    uint64_t secret;
+    uint32_t ring_count;
+    _Atomic uint32_t rings_taken;
+    xyz_cma_job_t jobs[XYZ_CMA_JOBS];
+    xyz_ring_t inbox;
+    xyz_ring_t rings[];
+} xyz_segment_t;
+
+static inline size_t xyz_segment_size(size_t ring_count)
+{
+    return sizeof(xyz_segment_t) + ring_count * sizeof(xyz_ring_t);
+}
+
+#endif

@@ -1,0 +1,117 @@
+/* The format of rings, and their two ends. The cost of a message is the cache lines that change
+ * hands, so a header shares its line with the payload and says by itself that it is there: it
+ * holds its own position, which a header of an earlier lap does not. Old payload could pose as a
+ * header, so it is wiped first: by the writer in a private ring, by the reader in the inbox.
+ *
+ * The ball is one more line that a pair passes back and forth: whoever last received in it may
+ * send in it. A reply then finds the line already in its CPU's cache. The ball's header holds the
+ * ring position at which its message belongs, which keeps the order. */
+#ifndef XYZ_SHM_RING_H
+#define XYZ_SHM_RING_H
+
+#include "engine/shm/layout.h"
+
+#define XYZ_LINE_DATA sizeof(((xyz_line_t *)NULL)->data)
+#define XYZ_RELEASE_LINES (XYZ_RING_LINES / 8) /* the reader gives back room in steps this large \
+                                                */
+
+_Static_assert(2 * (XYZ_MESSAGE_MAX / XYZ_LINE + 2) + XYZ_RELEASE_LINES < XYZ_RING_LINES,
+               "the longest message must fit in a drained ring, wherever it wraps");
+
+/* A header is: flag (1 bit), position (31), kind (12), length (20). In a ring the flag is set; in
+ * the ball it tells which of the pair wrote. */
+XYZ_INLINE uint32_t xyz_stamp(uint64_t position, bool flag)
+{
+    return ((uint32_t)position & 0x7fffffffU) | (uint32_t)flag << 31;
+}
+
+XYZ_INLINE void xyz_line_publish(xyz_line_t *line, uint32_t stamp, unsigned kind, size_t length)
+{
+    uint64_t header = (uint64_t)stamp << 32 | kind << 20 | length;
+    atomic_store_explicit(&line->header, header, memory_order_release); /* payload first */
+}
+
+XYZ_INLINE uint64_t xyz_line_header(xyz_line_t *line)
+{
+    return atomic_load_explicit(&line->header, memory_order_acquire);
+}
+
+XYZ_INLINE uint32_t xyz_header_stamp(uint64_t header)
+{
+    return (uint32_t)(header >> 32);
+}
+
+XYZ_INLINE unsigned xyz_header_kind(uint64_t header)
+{
+    return (uint32_t)header >> 20;
+}
+
+XYZ_INLINE size_t xyz_header_length(uint64_t header)
+{
+    return header & 0xfffff;
+}
+
+XYZ_INLINE char *xyz_line_data(xyz_line_t *line)
+{
+    return (char *)line + offsetof(xyz_line_t, data);
+}
+
+XYZ_INLINE size_t xyz_lines_for(size_t length)
+{
+    return (sizeof(uint64_t) + length + XYZ_LINE - 1) / XYZ_LINE;
+}
+
+XYZ_INLINE xyz_line_t *xyz_ring_line(xyz_ring_t *ring, uint64_t position)
+{
+    return &ring->lines[position % XYZ_RING_LINES];
+}
+
+XYZ_INLINE size_t xyz_lines_to_end(uint64_t position)
+{
+    return XYZ_RING_LINES - position % XYZ_RING_LINES;
+}
+
+/* The lines to leave empty so that a message of `lines` does not straddle the ring's end. */
+XYZ_INLINE size_t xyz_lines_to_skip(uint64_t position, size_t lines)
+{
+    return XYZ_UNLIKELY(lines > xyz_lines_to_end(position)) ? xyz_lines_to_end(position) : 0;
+}
+
+/* In the inbox, this stands between a header and its message. */
+typedef struct {
+    xyz_name_t source;
+    uint64_t lines; /* as reserved; packing may have used fewer */
+} xyz_inbox_label_t;
+
+typedef struct {
+    xyz_ring_t *ring;
+    uint64_t position; /* unused for the inbox, whose writers share one */
+    uint64_t limit;    /* as last read from the ring */
+} xyz_writer_t;
+
+/* Whether the reader has released everything that lies a lap before `end`. */
+XYZ_INLINE bool xyz_writer_has_room(xyz_writer_t *writer, uint64_t end)
+{
+    if (XYZ_UNLIKELY(end > writer->limit)) {
+        writer->limit =
+            atomic_load_explicit(&writer->ring->released, memory_order_acquire) + XYZ_RING_LINES;
+    }
+    return end <= writer->limit;
+}
+
+typedef struct {
+    xyz_ring_t *ring;
+    uint64_t position;
+    uint64_t released;
+} xyz_reader_t;
+
+XYZ_INLINE void xyz_reader_advance(xyz_reader_t *reader, size_t lines)
+{
+    reader->position += lines;
+    if (XYZ_UNLIKELY(reader->position - reader->released >= XYZ_RELEASE_LINES)) {
+        reader->released = reader->position;
+        atomic_store_explicit(&reader->ring->released, reader->position, memory_order_release);
+    }
+}
+
+#endif

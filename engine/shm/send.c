@@ -1,0 +1,151 @@
+/* The writing end of shared-memory lanes. */
+#include "engine/shm/segment.h"
+#include "engine/shm/state.h"
+
+#define MESSAGES_BEFORE_RING 32
+
+/* The reader is polling the first line, so that is written last, and all at once. */
+XYZ_INLINE size_t write_message(const xyz_engine_t *engine, xyz_message_t *message,
+                                xyz_line_t *line)
+{
+    char *to = xyz_line_data(line);
+    size_t length = message->head_length + message->body.length;
+    if (length <= XYZ_LINE_DATA || message->head_length > XYZ_LINE_DATA ||
+        message->body.layout != NULL) {
+        return xyz_message_write(engine, message, to);
+    }
+    size_t first = XYZ_LINE_DATA - message->head_length;
+    xyz_copy(to + XYZ_LINE_DATA, message->body.base + first, length - XYZ_LINE_DATA);
+    xyz_copy(to, message->head, message->head_length);
+    xyz_copy(to + message->head_length, message->body.base, first);
+    return length;
+}
+
+/* Makes sure that the reader, on getting there, finds nothing that looks like a header. */
+XYZ_INLINE void wipe(xyz_shm_peer_t *state, uint64_t position)
+{
+    if (XYZ_UNLIKELY(state->is_payload[position % XYZ_RING_LINES])) {
+        state->is_payload[position % XYZ_RING_LINES] = false;
+        atomic_store_explicit(&xyz_ring_line(state->out.ring, position)->header, 0,
+                              memory_order_relaxed);
+    }
+}
+
+XYZ_RARE static void wrap(xyz_shm_peer_t *state, size_t skip)
+{
+    xyz_writer_t *out = &state->out;
+    /* Headers in the skipped lines could otherwise last until their position comes round again. */
+    memset(&state->is_payload[out->position % XYZ_RING_LINES], true, skip);
+    wipe(state, out->position + skip);
+    xyz_line_publish(xyz_ring_line(out->ring, out->position), xyz_stamp(out->position, true),
+                     XYZ_KIND_RING_WRAP, 0);
+    out->position += skip;
+}
+
+static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    xyz_writer_t *out = &state->out;
+    size_t length = message->head_length + message->body.length;
+
+    if (state->has_ball &&
+        xyz_within(message->head_length, message->body.length, 0, XYZ_LINE_DATA)) {
+        length = xyz_message_write(peer->engine, message, state->ball->data);
+        xyz_line_publish(state->ball, xyz_stamp(out->position, state->is_higher), message->kind,
+                         length);
+        state->has_ball = false;
+        peer->engine->counters.shm_bytes += length;
+        return true;
+    }
+
+    size_t skip = xyz_lines_to_skip(out->position, xyz_lines_for(length));
+    if (!xyz_writer_has_room(out, out->position + skip + xyz_lines_for(length) + 1)) {
+        return false;
+    }
+    if (XYZ_UNLIKELY(skip != 0)) {
+        wrap(state, skip);
+    }
+    uint64_t position = out->position;
+    xyz_line_t *line = xyz_ring_line(out->ring, position);
+    length = write_message(peer->engine, message, line);
+    size_t lines = xyz_lines_for(length);
+    out->position = position + lines;
+    wipe(state, position + lines);
+    xyz_line_publish(line, xyz_stamp(position, true), message->kind, length);
+    if (lines > 1) {
+        memset(&state->is_payload[position % XYZ_RING_LINES + 1], true, lines - 1);
+    }
+    peer->engine->counters.shm_bytes += length;
+    return true;
+}
+
+static bool write_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_writer_t *out = &peer->shm->out;
+    size_t lines =
+        xyz_lines_for(sizeof(xyz_inbox_label_t) + message->head_length + message->body.length);
+    uint64_t position = atomic_load_explicit(&out->ring->reserved, memory_order_relaxed);
+    size_t skip;
+    do {
+        skip = xyz_lines_to_skip(position, lines);
+        if (!xyz_writer_has_room(out, position + skip + lines)) {
+            return false;
+        }
+    } while (
+        !atomic_compare_exchange_weak(&out->ring->reserved, &position, position + skip + lines));
+
+    if (skip != 0) {
+        xyz_line_publish(xyz_ring_line(out->ring, position), xyz_stamp(position, true),
+                         XYZ_KIND_RING_WRAP, 0);
+        position += skip;
+    }
+    xyz_line_t *line = xyz_ring_line(out->ring, position);
+    xyz_inbox_label_t label = {peer->engine->host.name, lines};
+    size_t length = xyz_message_write(peer->engine, message, xyz_line_data(line) + sizeof(label));
+    memcpy(line->data, &label, sizeof(label));
+    xyz_line_publish(line, xyz_stamp(position, true), message->kind, length);
+    peer->engine->counters.shm_bytes += length;
+    return true;
+}
+
+static xyz_ring_t *take_ring(xyz_segment_t *segment)
+{
+    uint32_t index = atomic_load(&segment->rings_taken);
+    do {
+        if (index >= segment->ring_count) {
+            return NULL;
+        }
+    } while (!atomic_compare_exchange_weak(&segment->rings_taken, &index, index + 1));
+    xyz_ring_t *ring = &segment->rings[index];
+    return xyz_segment_populate(ring, sizeof(*ring)) ? ring : NULL;
+}
+
+/* The announcement is our last message in the inbox, so the order is kept. */
+static void move_to_ring(xyz_peer_t *peer)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    uint64_t index = (uint64_t)(state->taken - state->segment->rings);
+    xyz_message_t open = {.kind = XYZ_KIND_RING_OPEN, .head = &index, .head_length = sizeof(index)};
+    if (write_to_inbox(peer, &open)) {
+        state->out = (xyz_writer_t){.ring = state->taken};
+        state->is_payload = xyz_alloc_zeros(peer->engine, XYZ_RING_LINES);
+        peer->send = send_to_ring;
+        xyz_shm_pair_up(state);
+    }
+}
+
+bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    if (!write_to_inbox(peer, message)) {
+        return false;
+    }
+    if (state->inbox_messages < MESSAGES_BEFORE_RING &&
+        ++state->inbox_messages == MESSAGES_BEFORE_RING) {
+        state->taken = take_ring(state->segment);
+    }
+    if (state->taken != NULL) {
+        move_to_ring(peer);
+    }
+    return true;
+}

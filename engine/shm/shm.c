@@ -1,0 +1,101 @@
+#include "engine/shm/shm.h"
+
+#include "engine/shm/segment.h"
+#include "engine/shm/state.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define RINGS_MIN 4 /* room for ranks that are spawned later */
+#define FRAGMENT (8 * XYZ_KIB)
+
+xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer)
+{
+    if (peer->shm == NULL) {
+        peer->shm = xyz_alloc_zeros(peer->engine, sizeof(*peer->shm));
+        peer->shm->peer = peer;
+        peer->shm->is_higher = peer->engine->host.name > peer->name;
+    }
+    return peer->shm;
+}
+
+/* Once both directions have rings, the ball of the lower rank's ring comes into play. */
+void xyz_shm_pair_up(xyz_shm_peer_t *state)
+{
+    if (state->in.ring != NULL && state->is_payload != NULL) {
+        state->ball = state->is_higher ? &state->out.ring->ball : &state->in.ring->ball;
+        state->has_ball = state->is_higher;
+    }
+}
+
+static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_address_t *address)
+{
+    (void)transport;
+    xyz_engine_t *engine = peer->engine;
+    if (!(address->transports & XYZ_TRANSPORT_SHM) || address->node != engine->address.node) {
+        return false;
+    }
+    xyz_segment_t *segment = xyz_segment_attach(&address->shm);
+    if (segment == NULL) {
+        return false;
+    }
+    xyz_shm_peer_t *state = xyz_shm_peer(peer);
+    state->segment = segment;
+    state->address = address->shm;
+    state->out.ring = &segment->inbox;
+    peer->send = xyz_shm_send_to_inbox;
+    peer->fragment = FRAGMENT;
+    peer->mover = &xyz_cma_mover;
+    engine->counters.shm_peers++;
+    return true;
+}
+
+static void close_transport(xyz_transport_t *transport)
+{
+    xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
+    const xyz_map_t *peers = &shm->engine->peers;
+    xyz_cma_close(shm);
+    for (size_t i = 0; i < peers->size; i++) {
+        const xyz_peer_t *peer = peers->cells[i].value;
+        if (peer != NULL && peer->shm != NULL) {
+            if (peer->shm->segment != NULL) {
+                xyz_segment_detach(peer->shm->segment);
+            }
+            free(peer->shm->is_payload);
+            free(peer->shm);
+        }
+    }
+    xyz_door_close(&shm->door);
+    xyz_segment_detach(shm->segment);
+    close(shm->engine->address.shm.fd);
+    free(shm);
+}
+
+xyz_transport_t *xyz_shm_open(xyz_engine_t *engine)
+{
+    xyz_shm_address_t *address = &engine->address.shm;
+    size_t rings = xyz_min(XYZ_RINGS_MAX, xyz_max(RINGS_MIN, engine->host.node_ranks));
+    xyz_segment_t *segment = xyz_segment_create((unsigned)rings, address);
+    if (segment == NULL) {
+        const char *cause = strerror(errno);
+        char needed[32];
+        snprintf(needed, sizeof(needed), "%zu", sizeof(xyz_segment_t) / XYZ_KIB);
+        XYZ_FAIL(engine, "no shared memory", engine->address.host, cause, needed);
+    }
+    address->secret_address = (uintptr_t)&address->secret;
+
+    xyz_shm_t *shm = xyz_alloc_zeros(engine, sizeof(*shm));
+    shm->transport =
+        (xyz_transport_t){.reach = reach, .poll = xyz_shm_poll, .close = close_transport};
+    shm->engine = engine;
+    shm->segment = segment;
+    shm->inbox.ring = &segment->inbox;
+    xyz_door_open(&shm->door, address);
+    xyz_cma_open(shm);
+    engine->handlers[XYZ_KIND_RING_OPEN] = xyz_shm_on_ring_open;
+    engine->address.transports |= XYZ_TRANSPORT_SHM;
+    engine->counters.shared_memory_bytes = sizeof(xyz_segment_t);
+    return &shm->transport;
+}

@@ -1,0 +1,108 @@
+#include "engine/tagged/match.h"
+
+bool xyz_matcher_open(xyz_matcher_t *matcher)
+{
+    *matcher = (xyz_matcher_t){.indexed = 1};
+    return xyz_index_open(&matcher->posted) && xyz_index_open(&matcher->unexpected);
+}
+
+void xyz_matcher_close(xyz_matcher_t *matcher)
+{
+    xyz_index_close(&matcher->posted);
+    xyz_index_close(&matcher->unexpected);
+}
+
+static bool can_match(const xyz_envelope_t *envelope, unsigned pattern)
+{
+    return !(pattern & XYZ_ANY_TAG) || envelope->tag >= 0;
+}
+
+/* The receive of that pattern which the envelope matches. */
+static xyz_envelope_t as_pattern(const xyz_envelope_t *envelope, unsigned pattern)
+{
+    return (xyz_envelope_t){envelope->context,
+                            pattern & XYZ_ANY_SOURCE ? XYZ_ANY : envelope->source,
+                            pattern & XYZ_ANY_TAG ? XYZ_ANY : envelope->tag};
+}
+
+void xyz_match_withdraw(xyz_matcher_t *matcher, xyz_posted_t *posted)
+{
+    unsigned pattern = xyz_pattern(&posted->entry.key);
+    xyz_index_remove(&matcher->posted, &posted->entry);
+    if (pattern != 0) {
+        matcher->wildcards[0]--;
+        matcher->wildcards[pattern]--;
+    }
+}
+
+xyz_posted_t *xyz_match_take_among_wildcards(xyz_matcher_t *matcher, const xyz_envelope_t *envelope)
+{
+    xyz_posted_t *earliest = NULL;
+    for (unsigned pattern = 0; pattern < XYZ_PATTERNS; pattern++) {
+        if (matcher->wildcards[pattern] == 0 || !can_match(envelope, pattern)) {
+            continue;
+        }
+        xyz_envelope_t key = as_pattern(envelope, pattern);
+        xyz_entry_t *entry = *xyz_index_place(&matcher->posted, &key);
+        xyz_posted_t *posted = entry != NULL ? XYZ_OWNER(entry, xyz_posted_t, entry) : NULL;
+        if (posted != NULL && (earliest == NULL || posted->order < earliest->order)) {
+            earliest = posted;
+        }
+    }
+    if (earliest != NULL) {
+        xyz_match_withdraw(matcher, earliest);
+    }
+    return earliest;
+}
+
+static bool is_indexed(const xyz_matcher_t *matcher, const xyz_unexpected_t *message,
+                       unsigned pattern)
+{
+    return (matcher->indexed >> pattern & 1) && can_match(&message->entries[0].key, pattern);
+}
+
+static void index_message(xyz_matcher_t *matcher, xyz_unexpected_t *message, unsigned pattern)
+{
+    if (is_indexed(matcher, message, pattern)) {
+        message->entries[pattern].key = as_pattern(&message->entries[0].key, pattern);
+        xyz_index_add(&matcher->unexpected, &message->entries[pattern]);
+    }
+}
+
+void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message,
+                     const xyz_envelope_t *envelope)
+{
+    message->entries[0].key = *envelope;
+    message->newer = NULL;
+    message->older = matcher->newest;
+    *(matcher->newest != NULL ? &matcher->newest->newer : &matcher->oldest) = message;
+    matcher->newest = message;
+    for (unsigned pattern = 0; matcher->indexed >> pattern != 0; pattern++) {
+        index_message(matcher, message, pattern);
+    }
+}
+
+void xyz_match_remove(xyz_matcher_t *matcher, xyz_unexpected_t *message)
+{
+    *(message->older != NULL ? &message->older->newer : &matcher->oldest) = message->newer;
+    *(message->newer != NULL ? &message->newer->older : &matcher->newest) = message->older;
+    for (unsigned pattern = 0; matcher->indexed >> pattern != 0; pattern++) {
+        if (is_indexed(matcher, message, pattern)) {
+            xyz_index_remove(&matcher->unexpected, &message->entries[pattern]);
+        }
+    }
+}
+
+xyz_unexpected_t *xyz_match_find(xyz_matcher_t *matcher, const xyz_envelope_t *wanted)
+{
+    unsigned pattern = xyz_pattern(wanted);
+    if (!(matcher->indexed >> pattern & 1)) {
+        matcher->indexed |= 1U << pattern;
+        for (xyz_unexpected_t *message = matcher->oldest; message != NULL;
+             message = message->newer) {
+            index_message(matcher, message, pattern);
+        }
+    }
+    xyz_entry_t *entry = *xyz_index_place(&matcher->unexpected, wanted);
+    return entry != NULL ? XYZ_OWNER(entry - pattern, xyz_unexpected_t, entries) : NULL;
+}

@@ -1,0 +1,237 @@
+/* The receiving side of tagged messages. */
+#include "engine/tagged/state.h"
+
+/* The receive completes only once its answer is on the lane: the rank may not enter MPI again. */
+static xyz_resume_t resume_answer(xyz_waiter_t *waiter, xyz_peer_t *peer)
+{
+    xyz_receive_t *receive = XYZ_OWNER(waiter, xyz_receive_t, transfer.waiter);
+    xyz_message_t message = {
+        .kind = XYZ_KIND_RECEIVED, .head = &receive->send, .head_length = sizeof(receive->send)};
+    if (!peer->send(peer, &message)) {
+        return XYZ_BLOCKED;
+    }
+    xyz_complete(peer->engine, &receive->done);
+    return XYZ_SENT;
+}
+
+XYZ_INLINE void finish(xyz_peer_t *peer, xyz_receive_t *receive)
+{
+    if (XYZ_LIKELY(receive->send == 0)) {
+        xyz_complete(peer->engine, &receive->done);
+    } else {
+        receive->transfer.waiter = (xyz_waiter_t){.resume = resume_answer};
+        xyz_lane_enqueue(peer, &receive->transfer.waiter);
+    }
+}
+
+XYZ_INLINE void assign(xyz_receive_t *receive, const xyz_envelope_t *envelope, size_t length,
+                       xyz_id_t send)
+{
+    receive->is_posted = false;
+    receive->envelope = *envelope;
+    receive->length = length;
+    receive->send = send;
+}
+
+static void fetched(xyz_transfer_t *transfer)
+{
+    finish(transfer->peer, XYZ_OWNER(transfer, xyz_receive_t, transfer));
+}
+
+static void fetch(xyz_peer_t *peer, xyz_receive_t *receive, const xyz_handle_t *handle)
+{
+    /* Packing cannot stop inside an element, so a packed message comes whole and is cut here. */
+    size_t length = handle->flags & XYZ_HANDLE_PACKED
+                        ? handle->length
+                        : xyz_min(handle->length, receive->buffer.length);
+    receive->transfer = (xyz_transfer_t){.peer = peer,
+                                         .local = receive->buffer,
+                                         .remote = *handle,
+                                         .length = length,
+                                         .finished = fetched};
+    xyz_transfer_start(&receive->transfer);
+}
+
+XYZ_INLINE xyz_receive_t *take_posted(xyz_peer_t *peer, const xyz_envelope_t *envelope)
+{
+    if (XYZ_UNLIKELY(xyz_pattern(envelope) != 0)) {
+        xyz_peer_fail_packet(peer, "a message with a wildcard in its envelope");
+    }
+    xyz_posted_t *posted = xyz_match_take_posted(&peer->engine->tagged->matcher, envelope);
+    return posted != NULL ? XYZ_OWNER(posted, xyz_receive_t, posted) : NULL;
+}
+
+static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void *data,
+                          size_t length)
+{
+    xyz_receive_t *receive = state->receive;
+    xyz_arrival_t *arrival = state->arrival;
+    if (receive == NULL && arrival == NULL) {
+        xyz_peer_fail_packet(peer, "a fragment of no message");
+    }
+    size_t left = (receive != NULL ? receive->length : arrival->length) - state->received;
+    if (length > left) {
+        xyz_peer_fail_packet(peer, "a fragment past its message's end");
+    }
+    if (receive != NULL) {
+        xyz_buffer_store(peer->engine, &receive->buffer, state->received, data, length);
+    } else {
+        xyz_copy(arrival->data + state->received, data, length);
+    }
+    state->received += length;
+    if (length == left) {
+        state->receive = NULL;
+        state->arrival = NULL;
+        if (receive != NULL) {
+            finish(peer, receive);
+        }
+    }
+}
+
+XYZ_INLINE void take_eager(xyz_peer_t *peer, bool synchronous, const void *data, size_t length)
+{
+    xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
+    xyz_eager_head_t head = {.send = 0};
+    size_t head_length = xyz_eager_head_length(synchronous);
+    length = xyz_message_head(peer, &head, head_length, data, length);
+    data = (const char *)data + head_length;
+    if (XYZ_UNLIKELY(head.length > XYZ_EAGER_MAX || state->receive != NULL ||
+                     state->arrival != NULL)) {
+        xyz_peer_fail_packet(peer, "an eager message that is too long, or inside another");
+    }
+
+    xyz_receive_t *receive = take_posted(peer, &head.envelope);
+    if (XYZ_LIKELY(receive != NULL)) {
+        assign(receive, &head.envelope, head.length, head.send);
+    }
+    if (XYZ_LIKELY(receive != NULL && length == head.length)) {
+        xyz_buffer_store(peer->engine, &receive->buffer, 0, data, length);
+        finish(peer, receive);
+    } else {
+        state->receive = receive;
+        state->arrival = receive == NULL ? xyz_store_add(peer, &head, NULL) : NULL;
+        state->received = 0;
+        take_fragment(peer, state, data, length);
+    }
+    state->owed += head.length + XYZ_EAGER_OVERHEAD;
+    if (XYZ_UNLIKELY(state->owed >= XYZ_EAGER_WINDOW / 4)) {
+        xyz_store_send_credit(state);
+    }
+}
+
+static void on_eager(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    take_eager(peer, false, data, length);
+}
+
+static void on_eager_sync(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    take_eager(peer, true, data, length);
+}
+
+static void on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    take_fragment(peer, xyz_tagged_peer(peer), data, length);
+}
+
+static void on_offer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    xyz_offer_t offer;
+    xyz_message_head(peer, &offer, sizeof(offer), data, length);
+    xyz_receive_t *receive = take_posted(peer, &offer.head.envelope);
+    if (receive != NULL) {
+        assign(receive, &offer.head.envelope, offer.handle.length, offer.head.send);
+        fetch(peer, receive, &offer.handle);
+    } else {
+        xyz_store_add(peer, &offer.head, &offer.handle);
+    }
+}
+
+/* If the message has been matched, the sender gets its usual answer instead. */
+static void on_cancel(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    xyz_id_t send;
+    xyz_matcher_t *matcher = &peer->engine->tagged->matcher;
+    xyz_message_head(peer, &send, sizeof(send), data, length);
+    for (xyz_unexpected_t *message = matcher->newest; message != NULL; message = message->older) {
+        xyz_arrival_t *arrival = XYZ_OWNER(message, xyz_arrival_t, match);
+        if (arrival->peer == peer && arrival->send == send &&
+            arrival != xyz_tagged_peer(peer)->arrival) {
+            xyz_match_remove(matcher, message);
+            xyz_store_free(arrival);
+            xyz_lane_post(peer, XYZ_KIND_CANCELLED, &send, sizeof(send));
+            return;
+        }
+    }
+}
+
+void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
+{
+    xyz_peer_t *peer = arrival->peer;
+    xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
+
+    receive->cancelled = false;
+    assign(receive, xyz_arrival_envelope(arrival), arrival->length, arrival->send);
+    if (arrival->is_offer) {
+        xyz_handle_t handle;
+        memcpy(&handle, arrival->data, sizeof(handle));
+        fetch(peer, receive, &handle);
+    } else if (state->arrival == arrival) { /* its other fragments go straight to the receive */
+        xyz_buffer_store(peer->engine, &receive->buffer, 0, arrival->data, state->received);
+        state->arrival = NULL;
+        state->receive = receive;
+    } else {
+        xyz_buffer_store(peer->engine, &receive->buffer, 0, arrival->data, arrival->length);
+        finish(peer, receive);
+    }
+    xyz_store_free(arrival);
+}
+
+xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, const xyz_envelope_t *wanted, bool take)
+{
+    xyz_matcher_t *matcher = &engine->tagged->matcher;
+    xyz_unexpected_t *message = matcher->oldest != NULL ? xyz_match_find(matcher, wanted) : NULL;
+    if (message == NULL) {
+        return NULL;
+    }
+    if (take) {
+        xyz_match_remove(matcher, message);
+    }
+    return XYZ_OWNER(message, xyz_arrival_t, match);
+}
+
+void xyz_tagged_receive(xyz_engine_t *engine, xyz_receive_t *receive, const xyz_envelope_t *wanted)
+{
+    xyz_arrival_t *arrival = xyz_tagged_probe(engine, wanted, true);
+    if (arrival != NULL) {
+        xyz_tagged_receive_arrival(receive, arrival);
+        return;
+    }
+    receive->cancelled = false;
+    receive->is_posted = true;
+    xyz_match_post(&engine->tagged->matcher, &receive->posted, wanted);
+}
+
+void xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive)
+{
+    if (receive->is_posted) {
+        xyz_match_withdraw(&engine->tagged->matcher, &receive->posted);
+        assign(receive, &receive->posted.entry.key, 0, 0);
+        receive->cancelled = true;
+        xyz_complete(engine, &receive->done);
+    }
+}
+
+void xyz_tagged_open_receives(xyz_engine_t *engine)
+{
+    engine->handlers[XYZ_KIND_EAGER] = on_eager;
+    engine->handlers[XYZ_KIND_EAGER_SYNC] = on_eager_sync;
+    engine->handlers[XYZ_KIND_EAGER_MORE] = on_eager_more;
+    engine->handlers[XYZ_KIND_OFFER] = on_offer;
+    engine->handlers[XYZ_KIND_CANCEL] = on_cancel;
+}

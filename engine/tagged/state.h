@@ -1,0 +1,79 @@
+/* The tagged layer's messages and private state, shared by its files. */
+#ifndef XYZ_TAGGED_STATE_H
+#define XYZ_TAGGED_STATE_H
+
+#include "engine/tagged/tagged.h"
+
+/* What a sender may have sent eagerly and not been credited for. Each message costs its length and
+ * what it takes to keep it. */
+#define XYZ_EAGER_WINDOW XYZ_MIB
+#define XYZ_EAGER_OVERHEAD 256
+
+_Static_assert(sizeof(xyz_arrival_t) <= XYZ_EAGER_OVERHEAD, "the overhead must cover an arrival");
+
+/* The head of EAGER, before the first fragment. Only EAGER_SYNC carries `send`. */
+typedef struct {
+    xyz_envelope_t envelope;
+    uint32_t length;
+    xyz_id_t send;
+} xyz_eager_head_t;
+
+typedef struct {
+    xyz_eager_head_t head; /* its length is unused */
+    xyz_handle_t handle;
+} xyz_offer_t;
+
+typedef struct {
+    uint32_t bytes;
+    uint32_t is_full; /* until told otherwise, send offers only */
+} xyz_credit_t;
+
+typedef struct xyz_tagged_peer {
+    /* As a sender. */
+    xyz_queue_t sends; /* in MPI's order; only the first may be partly sent */
+    size_t credit;
+    bool is_full;
+    bool is_enqueued;
+    xyz_waiter_t waiter;
+
+    /* As a receiver. An eager message whose fragments are coming goes to one of the first two. */
+    xyz_receive_t *receive;
+    xyz_arrival_t *arrival;
+    size_t received;
+    size_t owed;
+    bool told_full;
+    xyz_node_t told;
+    xyz_peer_t *peer;
+} xyz_tagged_peer_t;
+
+typedef struct xyz_tagged {
+    xyz_matcher_t matcher;
+    size_t stored_bytes;
+    xyz_queue_t told_full;
+} xyz_tagged_t;
+
+xyz_tagged_peer_t *xyz_tagged_peer_create(xyz_peer_t *peer);
+
+XYZ_INLINE xyz_tagged_peer_t *xyz_tagged_peer(xyz_peer_t *peer)
+{
+    return XYZ_LIKELY(peer->tagged != NULL) ? peer->tagged : xyz_tagged_peer_create(peer);
+}
+
+XYZ_INLINE size_t xyz_eager_head_length(bool synchronous)
+{
+    return synchronous ? sizeof(xyz_eager_head_t) : offsetof(xyz_eager_head_t, send);
+}
+
+/* send.c */
+void xyz_tagged_open_sends(xyz_engine_t *engine);
+
+/* receive.c */
+void xyz_tagged_open_receives(xyz_engine_t *engine);
+
+/* store.c: unexpected messages, and the credit that bounds them */
+xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head,
+                             const xyz_handle_t *offer);
+void xyz_store_free(xyz_arrival_t *arrival);
+void xyz_store_send_credit(xyz_tagged_peer_t *state);
+
+#endif
