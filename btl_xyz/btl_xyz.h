@@ -1,0 +1,41 @@
+/* btl/xyz: one module that reaches this rank, its node and the network, under pml/ob1 and osc/rdma.
+ *
+ * An endpoint is the engine's peer, and a BTL tag is a kind of lane message. Put and get are the
+ * engine's transfers, and a registration is one of its regions. */
+#ifndef BTL_XYZ_H
+#define BTL_XYZ_H
+
+#include "common_xyz/common_xyz.h"
+#include "engine/core/atomic.h"
+#include "engine/core/transfer.h"
+#include "opal/class/opal_free_list.h"
+
+/* Added to eager_limit, which counts payload only: more than any of ob1's headers. */
+#define MCA_BTL_XYZ_HEADER_ROOM 128
+#define MCA_BTL_XYZ_SHORT_SIZE 512
+
+typedef struct {
+    mca_btl_base_module_t super;
+    xyz_engine_t *engine;
+    opal_free_list_t short_descriptors;
+    opal_free_list_t long_descriptors;
+    opal_free_list_t operations;
+} mca_btl_xyz_module_t;
+
+extern mca_btl_xyz_module_t mca_btl_xyz;
+OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_xyz_component;
+
+static inline xyz_peer_t *mca_btl_xyz_peer(struct mca_btl_base_endpoint_t *endpoint)
+{
+    return (xyz_peer_t *)endpoint;
+}
+
+/* btl_xyz_module.c */
+void mca_btl_xyz_open(xyz_engine_t *engine);
+void mca_btl_xyz_list_open(opal_free_list_t *list, size_t size, opal_class_t *class);
+
+/* btl_xyz_send.c and btl_xyz_rdma.c each fill in their part of the module. */
+void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module);
+void mca_btl_xyz_open_rdma(mca_btl_xyz_module_t *module);
+
+#endif

@@ -1,0 +1,31 @@
+#include "btl_xyz/btl_xyz.h"
+
+static int register_parameters(void)
+{
+    return mca_common_xyz_register(&mca_btl_xyz_component.btl_version);
+}
+
+/* Under the MTL, the BTL is what carries one-sided communication. */
+static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
+{
+    (void)progress_threads;
+    bool as_btl = mca_common_xyz_is_named("opal", "btl");
+    *count = 0;
+    if (!as_btl && !mca_common_xyz_is_named("ompi", "mtl")) {
+        return NULL;
+    }
+    mca_btl_base_module_t **modules = malloc(sizeof(mca_btl_base_module_t *));
+    if (modules != NULL) {
+        mca_btl_xyz_open(mca_common_xyz_acquire(as_btl ? "btl" : "mtl", mpi_threads));
+        mca_common_xyz_expect_pml();
+        modules[(*count)++] = &mca_btl_xyz.super;
+    }
+    return modules;
+}
+
+mca_btl_base_component_t mca_btl_xyz_component = {
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("xyz"),
+                    .mca_register_component_params = register_parameters},
+    .btl_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
+    .btl_init = init,
+};

@@ -1,0 +1,85 @@
+/* The module's limits, peers and life cycle. */
+#include "btl_xyz/btl_xyz.h"
+#include "opal/mca/btl/base/base.h"
+#include "opal/runtime/opal.h"
+
+mca_btl_xyz_module_t mca_btl_xyz;
+
+/* Whether a BTL that might take a peer off our hands, such as tcp, is running too. */
+static bool has_alternative(void)
+{
+    mca_btl_base_selected_module_t *other;
+    OPAL_LIST_FOREACH (other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
+        const char *name = other->btl_component->btl_version.mca_component_name;
+        if (strcmp(name, "xyz") != 0 && strcmp(name, "self") != 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int add_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_t **procs,
+                     struct mca_btl_base_endpoint_t **endpoints, struct opal_bitmap_t *reachable)
+{
+    (void)btl;
+    xyz_engine_t *engine = mca_btl_xyz.engine;
+    xyz_lock(engine);
+    for (size_t i = 0; i < count; i++) {
+        xyz_name_t name = mca_common_xyz_name(procs[i]);
+        xyz_peer_t *peer =
+            has_alternative() ? xyz_peer_get(engine, name) : xyz_peer_require(engine, name);
+        endpoints[i] = peer->reachable ? (struct mca_btl_base_endpoint_t *)peer : NULL;
+        if (peer->reachable && reachable != NULL) {
+            opal_bitmap_set_bit(reachable, (int)i);
+        }
+    }
+    xyz_unlock(engine);
+    return OPAL_SUCCESS;
+}
+
+/* Peers stay until the engine ends: what was sent to one may still be on its way. */
+static int del_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_t **procs,
+                     struct mca_btl_base_endpoint_t **endpoints)
+{
+    (void)btl;
+    (void)count;
+    (void)procs;
+    (void)endpoints;
+    return OPAL_SUCCESS;
+}
+
+static int finalize(mca_btl_base_module_t *btl)
+{
+    (void)btl;
+    mca_common_xyz_release();
+    OBJ_DESTRUCT(&mca_btl_xyz.short_descriptors);
+    OBJ_DESTRUCT(&mca_btl_xyz.long_descriptors);
+    OBJ_DESTRUCT(&mca_btl_xyz.operations);
+    return OPAL_SUCCESS;
+}
+
+void mca_btl_xyz_list_open(opal_free_list_t *list, size_t size, opal_class_t *class)
+{
+    OBJ_CONSTRUCT(list, opal_free_list_t);
+    if (opal_free_list_init(list, size, (size_t)opal_cache_line_size, class, 0, 0, 0, -1, 8, NULL,
+                            0, NULL, NULL, NULL) != OPAL_SUCCESS) {
+        xyz_fail_no_memory(mca_btl_xyz.engine);
+    }
+}
+
+void mca_btl_xyz_open(xyz_engine_t *engine)
+{
+    mca_btl_xyz.engine = engine;
+    mca_btl_xyz.super = (mca_btl_base_module_t){
+        .btl_component = &mca_btl_xyz_component,
+        .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1, /* above self and shared memory */
+        .btl_latency = 0,
+        .btl_bandwidth = 100000,
+        .btl_add_procs = add_procs,
+        .btl_del_procs = del_procs,
+        .btl_finalize = finalize,
+        .btl_dump = mca_btl_base_dump,
+    };
+    mca_btl_xyz_open_sends(&mca_btl_xyz);
+    mca_btl_xyz_open_rdma(&mca_btl_xyz);
+}

@@ -1,0 +1,46 @@
+/* The one engine of an MPI process, which the BTL and the MTL share. */
+#ifndef COMMON_XYZ_H
+#define COMMON_XYZ_H
+
+#include "common_xyz/common_xyz_compat.h"
+#include "engine/core/lane.h"
+
+/* Registers the engine's parameters under the component's name. */
+int mca_common_xyz_register(const mca_base_component_t *component);
+
+/* Whether the user's `btl` or `mtl` parameter lists xyz. Installing it changes nothing otherwise.
+ */
+bool mca_common_xyz_is_named(const char *project, const char *framework);
+
+/* Starts the engine or shares the running one. A bad parameter ends the job. */
+xyz_engine_t *mca_common_xyz_acquire(const char *component, bool threads);
+void mca_common_xyz_release(void);
+
+/* NULL if the engine is not running. */
+xyz_engine_t *mca_common_xyz_engine(void);
+
+/* Once the PML is chosen, warns if it is not one that uses the component that was named. */
+void mca_common_xyz_expect_pml(void);
+
+static inline xyz_name_t mca_common_xyz_name(const opal_proc_t *proc)
+{
+    return xyz_name(proc->proc_name.jobid, proc->proc_name.vpid);
+}
+
+/* The next `length` bytes of a prepared convertor. Only the convertor knows whether the memory is
+ * plain: it may be scattered, or a device's. */
+XYZ_INLINE xyz_buffer_t mca_common_xyz_buffer(opal_convertor_t *convertor, size_t length)
+{
+    xyz_buffer_t buffer = {.length = length};
+    if (length == 0) {
+        return buffer;
+    }
+    if (XYZ_UNLIKELY(mca_common_xyz_needs_convertor(convertor))) {
+        buffer.layout = convertor;
+    } else {
+        opal_convertor_get_current_pointer(convertor, (void **)&buffer.base);
+    }
+    return buffer;
+}
+
+#endif

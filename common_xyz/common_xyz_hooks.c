@@ -1,0 +1,107 @@
+/* A cached registration is safe only if every change to the address space is reported. Open MPI's
+ * memory hooks do that, with one gap, which is closed here; and another library may displace them,
+ * so they are tried out before they are trusted. */
+#include "common_xyz/common_xyz_private.h"
+#include "opal/mca/patcher/patcher.h"
+#include "opal/memoryhooks/memory.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static _Atomic uintptr_t watched;
+static atomic_bool reported;
+
+static void on_release(void *base, size_t length, void *data, bool from_alloc)
+{
+    (void)data;
+    (void)from_alloc;
+    if (xyz_within(watched, 1, (uintptr_t)base, length)) {
+        reported = true;
+    }
+}
+
+static char *map_page(void *at, size_t page)
+{
+    return mmap(at, page, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | (at != NULL ? MAP_FIXED : 0), -1, 0);
+}
+
+typedef enum { UNMAP, MAP_OVER, DISCARD, MOVE_AWAY, MOVE_OVER, CHANGES } change_t;
+
+/* Makes the change to a fresh page, and says whether the hooks reported that page. */
+static bool is_reported(change_t change)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    char *subject = map_page(NULL, page);
+    char *other = map_page(NULL, page);
+    if (subject == MAP_FAILED || other == MAP_FAILED) {
+        return false;
+    }
+    watched = (uintptr_t)subject;
+    reported = false;
+    /* An address that has been given up may at once be another thread's: never unmap it again. */
+    if (change == UNMAP) {
+        munmap(subject, page);
+        subject = NULL;
+    } else if (change == MAP_OVER) {
+        map_page(subject, page);
+    } else if (change == DISCARD) {
+        madvise(subject, page, MADV_DONTNEED);
+    } else if (change == MOVE_AWAY) {
+        mremap(subject, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, other);
+        subject = NULL;
+    } else {
+        mremap(other, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, subject);
+        other = NULL;
+    }
+    bool result = reported;
+    if (subject != NULL) {
+        munmap(subject, page);
+    }
+    if (other != NULL) {
+        munmap(other, page);
+    }
+    return result;
+}
+
+static bool are_reported(change_t first, change_t last)
+{
+    bool all = opal_mem_hooks_register_release(on_release, NULL) == OPAL_SUCCESS;
+    for (change_t change = first; all && change <= last; change++) {
+        all = is_reported(change);
+    }
+    opal_mem_hooks_unregister_release(on_release);
+    return all;
+}
+
+/* Open MPI's own hook reports where the pages came from, but not the ones that they replace. */
+static void *report_mremap(void *from, size_t old_length, size_t new_length, int flags, void *to)
+{
+    OPAL_PATCHER_BEGIN;
+    if (old_length != 0) {
+        opal_mem_hooks_release_hook(from, old_length, true);
+    }
+    if (flags & MREMAP_FIXED) {
+        opal_mem_hooks_release_hook(to, new_length, true);
+    }
+    void *result = (void *)syscall(SYS_mremap, from, old_length, new_length, flags,
+                                   flags & MREMAP_FIXED ? to : NULL);
+    OPAL_PATCHER_END;
+    return result;
+}
+
+void mca_common_xyz_hooks_complete(void)
+{
+    uintptr_t original;
+    /* Only over Open MPI's hook: another library's is left alone. */
+    if (opal_patcher != NULL && are_reported(MOVE_AWAY, MOVE_AWAY) &&
+        !are_reported(MOVE_OVER, MOVE_OVER)) {
+        opal_patcher->patch_symbol("mremap", (uintptr_t)report_mremap, &original);
+    }
+}
+
+bool mca_common_xyz_hooks_work(void)
+{
+    return are_reported(UNMAP, CHANGES - 1);
+}

@@ -1,0 +1,40 @@
+/* What the files of common_xyz offer each other. */
+#ifndef COMMON_XYZ_PRIVATE_H
+#define COMMON_XYZ_PRIVATE_H
+
+#include "common_xyz/common_xyz.h"
+
+/* common_xyz_help.c */
+void mca_common_xyz_help_open(void);
+void mca_common_xyz_warn(const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+XYZ_NORETURN void mca_common_xyz_fail(void *context, const char *topic,
+                                      const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+
+/* common_xyz_params.c */
+void mca_common_xyz_read_config(const char *component, xyz_config_t *config);
+
+/* common_xyz_modex.c */
+void mca_common_xyz_publish(const xyz_address_t *address);
+bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *address);
+
+/* common_xyz_topology.c */
+unsigned mca_common_xyz_device_distance(void *context, const char *device_path);
+bool mca_common_xyz_is_crowded(void);
+
+/* common_xyz_hooks.c */
+void mca_common_xyz_hooks_complete(void);
+bool mca_common_xyz_hooks_work(void);
+
+/* common_xyz_rcache.c */
+void mca_common_xyz_rcache_open(void);
+bool mca_common_xyz_rcache_is_on(void);
+xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *base, size_t length,
+                              unsigned access);
+void mca_common_xyz_unpin(void *context, xyz_pin_t *pin);
+void mca_common_xyz_unpin_all(void *context);
+
+/* common_xyz_pack.c */
+size_t mca_common_xyz_pack(void *layout, void *to, size_t length);
+void mca_common_xyz_unpack(void *layout, const void *from, size_t length);
+
+#endif

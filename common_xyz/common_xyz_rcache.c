@@ -1,0 +1,89 @@
+/* The engine's registration cache is Open MPI's rcache/grdma. */
+#include "common_xyz/common_xyz_private.h"
+#include "opal/mca/rcache/base/base.h"
+#include "opal/runtime/opal_params.h"
+
+typedef struct {
+    mca_rcache_base_registration_t super;
+    xyz_pin_t pin;
+} registration_t;
+
+static mca_rcache_base_module_t *cache;
+static xyz_registrar_t *device;
+static enum { UNTRIED, TRUSTED, DISTRUSTED } hooks;
+
+_Static_assert((int)XYZ_ACCESS_LOCAL_WRITE == MCA_RCACHE_ACCESS_LOCAL_WRITE &&
+                   (int)XYZ_ACCESS_REMOTE_READ == MCA_RCACHE_ACCESS_REMOTE_READ &&
+                   (int)XYZ_ACCESS_REMOTE_WRITE == MCA_RCACHE_ACCESS_REMOTE_WRITE,
+               "access flags are passed through");
+
+static int add(void *data, void *base, size_t length, mca_rcache_base_registration_t *entry)
+{
+    (void)data;
+    xyz_pin_status_t status = device->add(device, base, length, (unsigned)entry->access_flags,
+                                          &((registration_t *)entry)->pin);
+    /* grdma ends the job if memory is released at the very base of an entry in use, though the
+     * entry may be a large old one of which only another part is in use. No release starts one
+     * byte before a page. */
+    entry->base = (unsigned char *)base - 1;
+    if (status == XYZ_PIN_FULL) {
+        return OPAL_ERR_OUT_OF_RESOURCE; /* grdma evicts the least recently used, and asks again */
+    }
+    return status == XYZ_PIN_OK ? OPAL_SUCCESS : OPAL_ERROR;
+}
+
+static int remove_entry(void *data, mca_rcache_base_registration_t *entry)
+{
+    (void)data;
+    device->remove(device, &((registration_t *)entry)->pin);
+    return OPAL_SUCCESS;
+}
+
+void mca_common_xyz_rcache_open(void)
+{
+    mca_rcache_base_resources_t resources = {.cache_name = "xyz",
+                                             .sizeof_reg = sizeof(registration_t),
+                                             .register_mem = add,
+                                             .deregister_mem = remove_entry};
+    cache = mca_rcache_base_module_create("grdma", NULL, &resources);
+    hooks = UNTRIED;
+    mca_common_xyz_hooks_complete();
+}
+
+/* Judged at first use, so that libraries which MPI_Init loads after xyz have had their turn. */
+bool mca_common_xyz_rcache_is_on(void)
+{
+    if (cache != NULL && hooks == UNTRIED) {
+        hooks = opal_leave_pinned == 1 && mca_common_xyz_hooks_work() ? TRUSTED : DISTRUSTED;
+    }
+    return cache != NULL && hooks == TRUSTED;
+}
+
+xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *base, size_t length,
+                              unsigned access)
+{
+    (void)context;
+    mca_rcache_base_registration_t *entry;
+    uint32_t flags = mca_common_xyz_rcache_is_on() ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    device = registrar;
+    if (cache == NULL || cache->rcache_register(cache, base, length, flags, (int32_t)access,
+                                                &entry) != OPAL_SUCCESS) {
+        return NULL;
+    }
+    return &((registration_t *)entry)->pin;
+}
+
+void mca_common_xyz_unpin(void *context, xyz_pin_t *pin)
+{
+    (void)context;
+    cache->rcache_deregister(cache, &XYZ_OWNER(pin, registration_t, pin)->super);
+}
+
+void mca_common_xyz_unpin_all(void *context)
+{
+    (void)context;
+    if (cache != NULL) {
+        mca_rcache_base_module_destroy(cache);
+        cache = NULL;
+    }
+}

@@ -1,0 +1,80 @@
+/* The module's limits, peers and life cycle. */
+#include "mtl_xyz/mtl_xyz.h"
+
+#include <limits.h>
+
+mca_mtl_xyz_module_t mca_mtl_xyz;
+
+/* Neighbours are attached now, while they are sure to be there; the others on first use. */
+static int add_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_t **procs)
+{
+    (void)mtl;
+    xyz_lock(mca_mtl_xyz.engine);
+    for (size_t i = 0; i < count; i++) {
+        if (OPAL_PROC_ON_LOCAL_NODE(procs[i]->super.proc_flags)) {
+            xyz_peer_require(mca_mtl_xyz.engine, mca_common_xyz_name(&procs[i]->super));
+        }
+    }
+    xyz_unlock(mca_mtl_xyz.engine);
+    return OMPI_SUCCESS;
+}
+
+/* Peers stay until the engine ends: what was sent to one may still be on its way. */
+static int del_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_t **procs)
+{
+    (void)mtl, (void)count, (void)procs;
+    return OMPI_SUCCESS;
+}
+
+/* Matching keeps nothing per communicator. */
+static int note_communicator(mca_mtl_base_module_t *mtl, struct ompi_communicator_t *comm)
+{
+    (void)mtl, (void)comm;
+    return OMPI_SUCCESS;
+}
+
+static int cancel(mca_mtl_base_module_t *mtl, mca_mtl_request_t *base, int flag)
+{
+    (void)mtl, (void)flag;
+    mca_mtl_xyz_request_t *request = (mca_mtl_xyz_request_t *)base;
+    xyz_lock(mca_mtl_xyz.engine);
+    /* A persistent request that was never started, or a send that went at once, has no state. */
+    if (base->ompi_req->req_state == OMPI_REQUEST_ACTIVE && !REQUEST_COMPLETE(base->ompi_req)) {
+        if (request->is_send) {
+            xyz_tagged_cancel_send(&request->send);
+        } else {
+            xyz_tagged_cancel_receive(mca_mtl_xyz.engine, &request->receive);
+        }
+    }
+    xyz_unlock(mca_mtl_xyz.engine);
+    return OMPI_SUCCESS;
+}
+
+static int finalize(mca_mtl_base_module_t *mtl)
+{
+    (void)mtl;
+    if (mca_mtl_xyz.engine != NULL) {
+        mca_mtl_xyz.engine = NULL;
+        mca_common_xyz_release();
+    }
+    return OMPI_SUCCESS;
+}
+
+void mca_mtl_xyz_open(xyz_engine_t *engine)
+{
+    mca_mtl_xyz.engine = engine;
+    mca_mtl_xyz.super = (mca_mtl_base_module_t){
+        .mtl_max_contextid = INT_MAX,
+        .mtl_max_tag = INT_MAX,
+        .mtl_request_size = sizeof(mca_mtl_xyz_request_t) - sizeof(mca_mtl_request_t),
+        .mtl_add_procs = add_procs,
+        .mtl_del_procs = del_procs,
+        .mtl_finalize = finalize,
+        .mtl_cancel = cancel,
+        .mtl_add_comm = note_communicator,
+        .mtl_del_comm = note_communicator,
+    };
+    mca_mtl_xyz_open_sends(&mca_mtl_xyz.super);
+    mca_mtl_xyz_open_receives(&mca_mtl_xyz.super);
+    xyz_tagged_open(engine);
+}

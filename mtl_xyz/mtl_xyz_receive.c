@@ -1,0 +1,113 @@
+#include "mtl_xyz/mtl_xyz.h"
+
+_Static_assert(MPI_ANY_SOURCE == XYZ_ANY && MPI_ANY_TAG == XYZ_ANY, "wildcards are passed through");
+
+XYZ_INLINE void describe(ompi_status_public_t *status, const xyz_envelope_t *envelope,
+                         size_t length)
+{
+    status->MPI_SOURCE = envelope->source;
+    status->MPI_TAG = envelope->tag;
+    status->_ucount = length;
+}
+
+static void complete(xyz_done_t *done)
+{
+    mca_mtl_xyz_request_t *request = XYZ_OWNER(done, mca_mtl_xyz_request_t, receive.done);
+    const xyz_receive_t *receive = &request->receive;
+    ompi_status_public_t *status = &request->super.ompi_req->req_status;
+    describe(status, &receive->envelope, xyz_min(receive->length, receive->buffer.length));
+    status->MPI_ERROR = receive->length > receive->buffer.length ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+    status->_cancelled = receive->cancelled;
+    request->super.completion_callback(&request->super);
+}
+
+XYZ_INLINE xyz_receive_t *prepare(mca_mtl_request_t *base, opal_convertor_t *convertor)
+{
+    mca_mtl_xyz_request_t *request = (mca_mtl_xyz_request_t *)base;
+    request->is_send = false;
+    request->receive.done.run = complete;
+    request->receive.buffer = mca_common_xyz_buffer(convertor, convertor->local_size);
+    return &request->receive;
+}
+
+static int receive(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int source, int tag,
+                   opal_convertor_t *convertor, mca_mtl_request_t *base)
+{
+    (void)mtl;
+    xyz_engine_t *engine = mca_mtl_xyz.engine;
+    xyz_envelope_t wanted = {mca_common_xyz_context(comm), source, tag};
+    xyz_receive_t *request = prepare(base, convertor);
+    xyz_lock(engine);
+    xyz_tagged_receive(engine, request, &wanted);
+    xyz_unlock(engine);
+    return OMPI_SUCCESS;
+}
+
+/* Without `take`, the arrival may be gone on return: only whether there was one may be used. */
+static xyz_arrival_t *look(ompi_communicator_t *comm, int source, int tag, bool take,
+                           ompi_status_public_t *status)
+{
+    xyz_engine_t *engine = mca_mtl_xyz.engine;
+    xyz_envelope_t wanted = {mca_common_xyz_context(comm), source, tag};
+    xyz_lock(engine);
+    xyz_arrival_t *arrival = xyz_tagged_probe(engine, &wanted, take);
+    if (arrival != NULL && status != MPI_STATUS_IGNORE) {
+        describe(status, xyz_arrival_envelope(arrival), arrival->length);
+        status->_cancelled = 0;
+    }
+    xyz_unlock(engine);
+    if (arrival == NULL) {
+        opal_progress(); /* cm does not, and a loop of probes must get somewhere */
+    }
+    return arrival;
+}
+
+static int probe(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int source, int tag,
+                 int *found, ompi_status_public_t *status)
+{
+    (void)mtl;
+    *found = look(comm, source, tag, false, status) != NULL;
+    return OMPI_SUCCESS;
+}
+
+static int probe_and_match(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int source,
+                           int tag, int *found, ompi_message_t **message,
+                           ompi_status_public_t *status)
+{
+    (void)mtl;
+    xyz_arrival_t *arrival = look(comm, source, tag, true, status);
+    *found = arrival != NULL;
+    *message = arrival != NULL ? ompi_message_alloc() : MPI_MESSAGE_NULL;
+    if (*message == NULL) {
+        xyz_fail_no_memory(mca_mtl_xyz.engine);
+    }
+    if (arrival != NULL) {
+        (*message)->comm = comm;
+        (*message)->req_ptr = arrival;
+        (*message)->peer = xyz_arrival_envelope(arrival)->source;
+        (*message)->count = arrival->length;
+    }
+    return OMPI_SUCCESS;
+}
+
+static int receive_matched(mca_mtl_base_module_t *mtl, opal_convertor_t *convertor,
+                           ompi_message_t **message, mca_mtl_request_t *base)
+{
+    (void)mtl;
+    xyz_arrival_t *arrival = (*message)->req_ptr;
+    xyz_receive_t *request = prepare(base, convertor);
+    ompi_message_return(*message);
+    *message = MPI_MESSAGE_NULL;
+    xyz_lock(mca_mtl_xyz.engine);
+    xyz_tagged_receive_arrival(request, arrival);
+    xyz_unlock(mca_mtl_xyz.engine);
+    return OMPI_SUCCESS;
+}
+
+void mca_mtl_xyz_open_receives(mca_mtl_base_module_t *mtl)
+{
+    mtl->mtl_irecv = receive;
+    mtl->mtl_iprobe = probe;
+    mtl->mtl_improbe = probe_and_match;
+    mtl->mtl_imrecv = receive_matched;
+}

@@ -1,0 +1,86 @@
+#include "mtl_xyz/mtl_xyz.h"
+
+typedef struct {
+    xyz_send_t send;
+    atomic_bool finished;
+} blocking_t;
+
+/* For contiguous data, cm fills in only the convertor's address and size. */
+XYZ_INLINE xyz_buffer_t buffer_of(opal_convertor_t *convertor)
+{
+    if (XYZ_LIKELY(!(convertor->flags & CONVERTOR_SEND))) {
+        return (xyz_buffer_t){.base = (char *)convertor->pBaseBuf, .length = convertor->local_size};
+    }
+    return mca_common_xyz_buffer(convertor, convertor->local_size);
+}
+
+/* Returns true if the message has gone. Otherwise `done` will be run, perhaps before the return. */
+XYZ_INLINE bool start(xyz_send_t *send, void (*done)(xyz_done_t *), ompi_communicator_t *comm,
+                      int dest, int tag, opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
+{
+    xyz_engine_t *engine = mca_mtl_xyz.engine;
+    xyz_name_t name = mca_common_xyz_name(&ompi_comm_peer_lookup(comm, dest)->super);
+    xyz_envelope_t envelope = {mca_common_xyz_context(comm), comm->c_my_rank, tag};
+    xyz_buffer_t buffer = buffer_of(convertor);
+    bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+
+    xyz_lock(engine);
+    xyz_peer_t *peer = xyz_peer_require(engine, name);
+    bool gone = !synchronous && xyz_tagged_send_now(peer, &envelope, &buffer);
+    if (XYZ_UNLIKELY(!gone)) {
+        send->done.run = done;
+        send->envelope = envelope;
+        send->buffer = buffer;
+        send->synchronous = synchronous;
+        xyz_tagged_send(peer, send);
+    }
+    xyz_unlock(engine);
+    return gone;
+}
+
+static void wake(xyz_done_t *done)
+{
+    atomic_store_explicit(&XYZ_OWNER(done, blocking_t, send.done)->finished, true,
+                          memory_order_release);
+}
+
+static int send_and_wait(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int dest, int tag,
+                         opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
+{
+    (void)mtl;
+    blocking_t blocking;
+    atomic_init(&blocking.finished, false);
+    if (!start(&blocking.send, wake, comm, dest, tag, convertor, mode)) {
+        while (!atomic_load_explicit(&blocking.finished, memory_order_acquire)) {
+            opal_progress();
+        }
+    }
+    return OMPI_SUCCESS;
+}
+
+static void complete(xyz_done_t *done)
+{
+    mca_mtl_xyz_request_t *request = XYZ_OWNER(done, mca_mtl_xyz_request_t, send.done);
+    request->super.ompi_req->req_status._cancelled = request->send.cancelled;
+    request->super.completion_callback(&request->super);
+}
+
+static int send_request(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int dest, int tag,
+                        opal_convertor_t *convertor, mca_pml_base_send_mode_t mode, bool blocking,
+                        mca_mtl_request_t *base)
+{
+    (void)mtl, (void)blocking;
+    mca_mtl_xyz_request_t *request = (mca_mtl_xyz_request_t *)base;
+    request->is_send = true;
+    base->ompi_req->req_status.MPI_ERROR = OMPI_SUCCESS;
+    if (start(&request->send, complete, comm, dest, tag, convertor, mode)) {
+        base->completion_callback(base);
+    }
+    return OMPI_SUCCESS;
+}
+
+void mca_mtl_xyz_open_sends(mca_mtl_base_module_t *mtl)
+{
+    mtl->mtl_send = send_and_wait;
+    mtl->mtl_isend = send_request;
+}

@@ -1,0 +1,109 @@
+/* Makes the process's surroundings hostile, as CHECKS_FAULT says. */
+#include "checks.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static unsigned char unhooked_munmap[32];
+static bool short_copies;
+
+static bool wanted(const char *fault)
+{
+    const char *named = getenv("CHECKS_FAULT");
+    return named != NULL && strcmp(named, fault) == 0;
+}
+
+static void deny(unsigned call)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {COUNT(steps), steps};
+    EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+}
+
+static void deny_attach(void)
+{
+    deny(SYS_process_vm_readv);
+    deny(SYS_process_vm_writev);
+}
+
+/* These two stand in front of the C library's, for every library in the process. */
+static ssize_t copy_across(long call, pid_t pid, const struct iovec *local,
+                           unsigned long local_count, const struct iovec *remote,
+                           unsigned long remote_count)
+{
+    struct iovec cut = *local;
+    if (short_copies && cut.iov_len > 10000) {
+        cut.iov_len = 10000;
+        return syscall(call, pid, &cut, 1, remote, remote_count, 0);
+    }
+    return syscall(call, pid, local, local_count, remote, remote_count, 0);
+}
+
+ssize_t process_vm_readv(pid_t pid, const struct iovec *lvec, unsigned long liovcnt,
+                         const struct iovec *rvec, unsigned long riovcnt, unsigned long flags)
+{
+    (void)flags;
+    return copy_across(SYS_process_vm_readv, pid, lvec, liovcnt, rvec, riovcnt);
+}
+
+ssize_t process_vm_writev(pid_t pid, const struct iovec *lvec, unsigned long liovcnt,
+                          const struct iovec *rvec, unsigned long riovcnt, unsigned long flags)
+{
+    (void)flags;
+    return copy_across(SYS_process_vm_writev, pid, lvec, liovcnt, rvec, riovcnt);
+}
+
+void faults_before_init(void)
+{
+    memcpy(unhooked_munmap, dlsym(RTLD_NEXT, "munmap"), sizeof(unhooked_munmap));
+    short_copies = wanted("short_copies");
+    if (wanted("no_attach")) {
+        deny_attach();
+    }
+}
+
+/* Open MPI hooks munmap by rewriting its first instructions, and so do libraries like UCX. */
+static void displace_hook(void)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    char *code = dlsym(RTLD_NEXT, "munmap");
+    EXPECT(memcmp(code, unhooked_munmap, sizeof(unhooked_munmap)) != 0);
+    EXPECT(mprotect(code - (uintptr_t)code % page, 2 * page, PROT_READ | PROT_WRITE | PROT_EXEC) ==
+           0);
+    memcpy(code, unhooked_munmap, sizeof(unhooked_munmap));
+    __builtin___clear_cache(code, code + sizeof(unhooked_munmap));
+}
+
+void faults_after_init(void)
+{
+    if (wanted("no_attach_for_rank_0") && rank == 0) {
+        deny_attach();
+    }
+    if (wanted("no_writes")) {
+        deny(SYS_process_vm_writev);
+    }
+    if (wanted("displaced_hook")) {
+        displace_hook();
+    }
+}
+
+CHECK_ON_REQUEST(attach_is_denied_from_here_on)
+{
+    exchange(MIB, 1);
+    deny_attach();
+    exchange(MIB, 2);
+}

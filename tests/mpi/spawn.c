@@ -1,0 +1,56 @@
+/* Processes that join later. */
+#include "checks.h"
+
+#define GROUP "spawn"
+#define CHILDREN 2
+
+static void talk_across(MPI_Comm between)
+{
+    int local;
+    int remotes;
+    MPI_Comm_rank(between, &local);
+    MPI_Comm_remote_size(between, &remotes);
+    for (size_t length = 8; length < MIB; length *= 40) {
+        char *out = allocate(length);
+        char *in = allocate(length);
+        fill(out, length, (uint64_t)local);
+        for (int remote = 0; remote < remotes; remote++) {
+            MPI_Sendrecv(out, (int)length, MPI_BYTE, remote, 0, in, (int)length, MPI_BYTE, remote,
+                         0, between, MPI_STATUS_IGNORE);
+            VERIFY(in, length, (uint64_t)remote);
+        }
+        free(out);
+        free(in);
+    }
+}
+
+void be_a_child(MPI_Comm parent)
+{
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm connected;
+    talk_across(parent);
+    MPI_Bcast(port, sizeof(port), MPI_CHAR, 0, parent);
+    MPI_Comm_connect(port, MPI_INFO_NULL, 0, WORLD, &connected);
+    talk_across(connected);
+    MPI_Comm_disconnect(&connected);
+    MPI_Comm_disconnect(&parent);
+}
+
+CHECK(spawned_and_connecting_processes_are_reached)
+{
+    char port[MPI_MAX_PORT_NAME] = "";
+    MPI_Comm children;
+    MPI_Comm accepted;
+    MPI_Comm_spawn(program, MPI_ARGV_NULL, CHILDREN, MPI_INFO_NULL, 0, WORLD, &children,
+                   MPI_ERRCODES_IGNORE);
+    talk_across(children);
+    if (rank == 0) {
+        MPI_Open_port(MPI_INFO_NULL, port);
+    }
+    MPI_Bcast(port, sizeof(port), MPI_CHAR, rank == 0 ? MPI_ROOT : MPI_PROC_NULL, children);
+    MPI_Comm_accept(port, MPI_INFO_NULL, 0, WORLD, &accepted);
+    talk_across(accepted);
+    MPI_Comm_disconnect(&accepted);
+    MPI_Comm_disconnect(&children);
+    exchange(MIB, 1); /* the children's leaving disturbs nothing */
+}
