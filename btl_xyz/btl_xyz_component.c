@@ -8,7 +8,7 @@ static int register_parameters(void)
 /* Under the MTL, the BTL is what carries one-sided communication. */
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
 {
-    (void)progress_threads;
+    (void)progress_threads, (void)mpi_threads;
     bool as_btl = mca_common_xyz_is_named("opal", "btl");
     *count = 0;
     if (!as_btl && !mca_common_xyz_is_named("ompi", "mtl")) {
@@ -16,7 +16,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     }
     mca_btl_base_module_t **modules = malloc(sizeof(mca_btl_base_module_t *));
     if (modules != NULL) {
-        mca_btl_xyz_open(mca_common_xyz_acquire(as_btl ? "btl" : "mtl", mpi_threads));
+        mca_btl_xyz_open(mca_common_xyz_acquire(as_btl ? "btl" : "mtl"));
         mca_common_xyz_expect_pml();
         modules[(*count)++] = &mca_btl_xyz.super;
     }

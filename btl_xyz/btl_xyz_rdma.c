@@ -202,7 +202,7 @@ void mca_btl_xyz_open_rdma(mca_btl_xyz_module_t *module)
     btl->btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND |
                             MCA_BTL_ATOMIC_SUPPORTS_OR | MCA_BTL_ATOMIC_SUPPORTS_XOR |
                             MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP |
-                            MCA_BTL_ATOMIC_SUPPORTS_32BIT | MCA_BTL_ATOMIC_SUPPORTS_GLOB;
+                            MCA_BTL_ATOMIC_SUPPORTS_32BIT;
     btl->btl_registration_handle_size = sizeof(xyz_handle_t);
 
     /* The engine splits, pins and pipelines, so its users need do none of that. */

@@ -31,13 +31,12 @@ xyz_engine_t *mca_common_xyz_engine(void)
     return engine;
 }
 
-xyz_engine_t *mca_common_xyz_acquire(const char *component, bool threads)
+xyz_engine_t *mca_common_xyz_acquire(const char *component)
 {
     if (users++ != 0) {
         return engine;
     }
     xyz_config_t config;
-    mca_common_xyz_help_open();
     mca_common_xyz_read_config(component, &config);
     xyz_host_t host = {.lookup = mca_common_xyz_lookup,
                        .fail = mca_common_xyz_fail,
@@ -52,7 +51,7 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component, bool threads)
                        .node_rank = (unsigned)opal_process_info.my_local_rank,
                        .node_ranks = (unsigned)opal_process_info.num_local_peers + 1,
                        .crowded = mca_common_xyz_is_crowded(),
-                       .threads = threads};
+                       .threads = &opal_uses_threads};
     engine = xyz_engine_create(&host, &config);
     if (engine->verbs != NULL && config.rendezvous != XYZ_RENDEZVOUS_COPY) {
         mca_common_xyz_rcache_open();

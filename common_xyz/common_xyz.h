@@ -13,7 +13,7 @@ int mca_common_xyz_register(const mca_base_component_t *component);
 bool mca_common_xyz_is_named(const char *project, const char *framework);
 
 /* Starts the engine or shares the running one. A bad parameter ends the job. */
-xyz_engine_t *mca_common_xyz_acquire(const char *component, bool threads);
+xyz_engine_t *mca_common_xyz_acquire(const char *component);
 void mca_common_xyz_release(void);
 
 /* NULL if the engine is not running. */

@@ -1,32 +1,42 @@
-/* Shows the messages of help-files/help-xyz.txt. */
+/* Shows the messages of help-files/help-xyz.txt. They go straight to standard error: Open MPI's
+ * own way passes through the launcher, and loses a message when the job is ending. */
 #include "common_xyz/common_xyz_private.h"
 #include "opal/util/show_help.h"
 
+#include <errno.h>
+#include <time.h>
 #include <unistd.h>
 
-#define HELP_FILE "help-xyz.txt"
-
-void mca_common_xyz_help_open(void)
-{
-    static bool added;
-    if (!added) {
-        added = true;
-        opal_show_help_add_dir(XYZ_HELP_DIR);
-    }
-}
+#define TURN_SECONDS 3
+#define LAST_TURN 4
 
 void mca_common_xyz_warn(const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
 {
     const char *const *a = arguments;
-    opal_show_help(HELP_FILE, topic, true, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
+    opal_show_help_add_dir(XYZ_HELP_DIR);
+    char *text = opal_show_help_string("help-xyz.txt", topic, true, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
+    fputs(text != NULL ? text : topic, stderr);
+    free(text);
 }
 
-void mca_common_xyz_fail(void *context, const char *topic,
-                         const char *const arguments[XYZ_FAIL_ARGUMENTS])
+/* Many ranks may meet the same fault. Lower ones speak first, and end the job before the others'
+ * turn comes, so the user reads one message. */
+static void wait_for_turn(void)
+{
+    struct timespec left = {0};
+    for (uint32_t rank = opal_proc_local_get()->proc_name.vpid; rank != 0; rank /= 2) {
+        left.tv_sec += left.tv_sec < (time_t)LAST_TURN * TURN_SECONDS ? TURN_SECONDS : 0;
+    }
+    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+    }
+}
+
+void mca_common_xyz_fail(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
 {
     (void)context;
+    fflush(stdout);
+    wait_for_turn();
     mca_common_xyz_warn(topic, arguments);
-    fflush(NULL);
-    usleep(300000);
+    mca_common_xyz_abort_job();
     _exit(1);
 }

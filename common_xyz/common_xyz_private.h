@@ -5,7 +5,6 @@
 #include "common_xyz/common_xyz.h"
 
 /* common_xyz_help.c */
-void mca_common_xyz_help_open(void);
 void mca_common_xyz_warn(const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS]);
 XYZ_NORETURN void mca_common_xyz_fail(void *context, const char *topic,
                                       const char *const arguments[XYZ_FAIL_ARGUMENTS]);
@@ -13,7 +12,8 @@ XYZ_NORETURN void mca_common_xyz_fail(void *context, const char *topic,
 /* common_xyz_params.c */
 void mca_common_xyz_read_config(const char *component, xyz_config_t *config);
 
-/* common_xyz_modex.c */
+/* common_xyz_pmix.c */
+void mca_common_xyz_abort_job(void);
 void mca_common_xyz_publish(const xyz_address_t *address);
 bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *address);
 

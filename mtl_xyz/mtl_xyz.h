@@ -32,4 +32,7 @@ void mca_mtl_xyz_open(xyz_engine_t *engine);
 void mca_mtl_xyz_open_sends(mca_mtl_base_module_t *mtl);
 void mca_mtl_xyz_open_receives(mca_mtl_base_module_t *mtl);
 
+/* mtl_xyz_buffered.c; call it once the PML has been chosen. */
+void mca_mtl_xyz_take_buffered_requests(void);
+
 #endif

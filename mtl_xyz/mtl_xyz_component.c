@@ -17,8 +17,8 @@ static int query(mca_base_module_t **module, int *priority)
 
 static mca_mtl_base_module_t *init(bool progress_threads, bool mpi_threads)
 {
-    (void)progress_threads;
-    mca_mtl_xyz_open(mca_common_xyz_acquire("mtl", mpi_threads));
+    (void)progress_threads, (void)mpi_threads;
+    mca_mtl_xyz_open(mca_common_xyz_acquire("mtl"));
     mca_common_xyz_expect_pml();
     return &mca_mtl_xyz.super;
 }

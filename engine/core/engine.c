@@ -93,7 +93,7 @@ static void open_transports(xyz_engine_t *engine)
 
 xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *config)
 {
-    xyz_engine_t initial = {.host = *host, .config = *config, .threads = host->threads};
+    xyz_engine_t initial = {.host = *host, .config = *config};
     xyz_engine_t *engine = memcpy(xyz_alloc(&initial, sizeof(initial)), &initial, sizeof(initial));
 
     engine->address.wire_version = XYZ_WIRE_VERSION;

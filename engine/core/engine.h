@@ -39,7 +39,6 @@ typedef struct xyz_transport {
 
 struct xyz_engine {
     atomic_bool locked;
-    bool threads;
     bool polling; /* some thread is delivering messages */
     xyz_queue_t completions;
     xyz_queue_t waiting_peers; /* those with work queued behind a full lane */
@@ -69,7 +68,7 @@ void xyz_lock_contended(xyz_engine_t *engine);
 
 XYZ_INLINE bool xyz_try_lock(xyz_engine_t *engine)
 {
-    return !engine->threads ||
+    return !*engine->host.threads ||
            !atomic_exchange_explicit(&engine->locked, true, memory_order_acquire);
 }
 

@@ -60,7 +60,7 @@ typedef struct {
     unsigned node_rank;  /* this rank's place among those on its node */
     unsigned node_ranks; /* and their number */
     bool crowded;        /* they outnumber the CPUs */
-    bool threads;        /* several threads may call the engine at once */
+    const bool *threads; /* several threads may call the engine at once; may turn true later */
 } xyz_host_t;
 
 #endif

@@ -110,17 +110,15 @@ CHECK(every_send_mode_delivers)
     free(in);
 }
 
-CHECK(persistent_requests_send_the_current_contents)
+static void check_persistent(start_t mode)
 {
-    static const start_t modes[] = {MPI_Send_init, MPI_Ssend_init, MPI_Rsend_init, MPI_Bsend_init};
     char *out = allocate(MIB);
     char *in = allocate(MIB);
-    attach_buffer();
-    for (size_t trial = 0; trial < COUNT(modes) * COUNT(mode_sizes); trial++) {
-        size_t length = mode_sizes[trial % COUNT(mode_sizes)];
+    for (size_t trial = 0; trial < COUNT(mode_sizes); trial++) {
+        size_t length = mode_sizes[trial];
         MPI_Request requests[2];
         MPI_Recv_init(in, (int)length / 4, MPI_INT, previous, 1, WORLD, &requests[0]);
-        modes[trial / COUNT(mode_sizes)](out, (int)length / 4, MPI_INT, next, 1, WORLD,
+        mode(out, (int)length / 4, MPI_INT, next, 1, WORLD,
                                          &requests[1]);
         for (size_t round = 0; round < 3; round++) {
             fill(out, length, trial + round + (size_t)rank);
@@ -133,12 +131,26 @@ CHECK(persistent_requests_send_the_current_contents)
         MPI_Request_free(&requests[0]);
         MPI_Request_free(&requests[1]);
     }
-    detach_buffer();
     free(out);
     free(in);
 }
 
-CHECK(a_buffered_request_restarts_before_its_message_is_received)
+CHECK(persistent_requests_send_the_current_contents)
+{
+    check_persistent(MPI_Send_init);
+    check_persistent(MPI_Ssend_init);
+    check_persistent(MPI_Rsend_init);
+}
+
+/* ob1 resends the first contents of a large one, over any BTL. */
+CHECK_IN("strict", a_persistent_buffered_send_sends_the_current_contents)
+{
+    attach_buffer();
+    check_persistent(MPI_Bsend_init);
+    detach_buffer();
+}
+
+CHECK_IN("strict", a_buffered_request_restarts_before_its_message_is_received)
 {
     enum { INTS = 50000, ROUNDS = 3 };
     int *data = allocate(INTS * sizeof(int));

@@ -30,3 +30,8 @@ bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *addres
     free(data);
     return true;
 }
+
+void mca_common_xyz_abort_job(void)
+{
+    opal_pmix.abort(1, "xyz cannot go on", NULL);
+}

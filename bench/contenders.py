@@ -1,0 +1,128 @@
+"""Finds the MPI transports to compare, and keeps each one running and asleep between figures."""
+
+import os
+import shutil
+import socket
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SOURCE = Path(__file__).with_name("measure.c")
+UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self".split()
+UCX_SHM = "-x UCX_TLS=sm,self".split()
+UCX_VERBS = "-x UCX_TLS=rc_v,ud_v,self -x UCX_UD_VERBS_ETH_DGID_CHECK=n".split()
+
+
+@dataclass
+class Contender:
+    name: str
+    compiler: str
+    launch: list[str]
+    family: str  # "xyz", "stock" for Open MPI's own shared memory, or "other"
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sample:
+    nanoseconds: float
+    probes: tuple[float, float]
+
+
+def output_of(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    except OSError:
+        return ""
+
+
+def open_mpi_peers(folder: str, verbs: bool) -> list[Contender]:
+    """Open MPI's own transport and UCX, from the installation whose programs are in `folder`."""
+    info = output_of(f"{folder}/ompi_info", "--parsable")
+    version = info.partition("ompi:version:full:")[2].partition("\n")[0]
+    if not version:
+        raise SystemExit(f"bench: there is no Open MPI in {folder}.")
+    launch = [f"{folder}/mpirun", "-n", "2", "--bind-to", "core"]
+    compiler = f"{folder}/mpicc"
+    own = "vader" if version.startswith("4") else "sm"
+    peers = []
+    if not verbs:
+        flags = ["--mca", "pml", "ob1", "--mca", "btl", f"self,{own}"]
+        peers.append(Contender(f"{own} {version}", compiler, launch + flags, "stock"))
+    if "mca:pml:ucx" in output_of(f"{folder}/ompi_info", "--parsable", "--mca", "pml", "ucx"):
+        words = output_of(f"{folder}/ucx_info", "-v").replace("=", " ").split()
+        number = next((word for word in words if word[0].isdigit()), f"under {version}")
+        flags = UCX + (UCX_VERBS if verbs else UCX_SHM)
+        peers.append(Contender(f"UCX {number}", compiler, launch + flags, "other"))
+    return peers
+
+
+def find(prefix: Path, other_prefixes: list[Path], verbs: bool) -> list[Contender]:
+    """xyz as installed under `prefix`, and every peer that this machine has."""
+    mpirun = shutil.which("mpirun")
+    if mpirun is None:
+        raise SystemExit("bench: mpirun is missing. Run scripts/quickstart first.")
+    folder = os.path.dirname(mpirun)
+    path = {"OMPI_MCA_mca_base_component_path": f"{prefix}/lib/openmpi:SYSTEM_DEFAULT"}
+    contenders = []
+    for component, pml in ("btl", "ob1"), ("mtl", "cm"):
+        launch = [mpirun, *f"-n 2 --bind-to core --mca {component} xyz --mca pml {pml}".split()]
+        launch += ["--mca", "btl_xyz_transports", "srq"] if verbs else []
+        contenders.append(Contender(f"{component}/xyz", f"{folder}/mpicc", launch, "xyz", path))
+    contenders += open_mpi_peers(folder, verbs)
+    for other in other_prefixes:
+        contenders += open_mpi_peers(f"{other}/bin", verbs)
+    if shutil.which("mpirun.mpich") and shutil.which("mpicc.mpich") and not verbs:
+        version = output_of("mpirun.mpich", "--version").partition("Version:")[2].split()[0]
+        launch = "mpirun.mpich -n 2 -bind-to core".split()
+        contenders.append(Contender(f"MPICH {version}", "mpicc.mpich", launch, "other"))
+    return contenders
+
+
+def compile_for(contender: Contender, folder: Path) -> Path:
+    program = folder / contender.compiler.replace("/", "_")
+    if not program.exists():
+        command = [contender.compiler, "-O2", "-D_GNU_SOURCE", str(SOURCE), "-o", str(program)]
+        subprocess.run(command, check=True, env={"OMPI_CC": "cc", **os.environ})
+    return program
+
+
+class Job:
+    """One launch of a contender's two ranks."""
+
+    def __init__(self, contender: Contender, folder: Path, milliseconds: int, threads: bool):
+        self.name = contender.name
+        line = folder / "line"
+        line.write_bytes(bytes(64))
+        address = folder / "socket"
+        arguments = [address, line, milliseconds, "multiple" if threads else "single"]
+        environment = {**os.environ, **contender.environment}
+        environment.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(str(address))
+            listener.listen()
+            listener.settimeout(60)
+            command = [*contender.launch, compile_for(contender, folder), *arguments]
+            self.process = subprocess.Popen(
+                list(map(str, command)), env=environment, stdin=subprocess.DEVNULL
+            )
+            try:
+                self.ranks = [listener.accept()[0] for _ in range(2)]
+            except TimeoutError:
+                self.process.terminate()
+                raise SystemExit(f"bench: {self.name} did not start.") from None
+        address.unlink()
+        line.unlink()
+
+    def measure(self, kind: str, size: int) -> Sample:
+        for rank in self.ranks:
+            rank.send(f"{kind} {size}".encode())
+        answers = sorted(rank.recv(256).decode().split() for rank in self.ranks)
+        if not answers[0]:
+            raise SystemExit(f"bench: {self.name} died while measuring {kind} {size}.")
+        nanoseconds, before, after = map(float, answers[0][1:])
+        return Sample(nanoseconds, (before, after))
+
+    def close(self) -> None:
+        for rank in self.ranks:
+            rank.close()
+        self.process.wait()

@@ -1,0 +1,232 @@
+/* The measuring half of scripts/bench: two ranks that sleep on a socket, and on each command
+ * "KIND SIZE" measure one figure. Rank 0 answers with the nanoseconds per message, and with the
+ * time that a cache line took between the two CPUs just before and just after. */
+#include <fcntl.h>
+#include <mpi.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+
+#define WORLD MPI_COMM_WORLD
+#define WINDOW 64
+#define BUFFER ((size_t)8 << 20)
+#define DEPTH_MAX 10000
+#define PROBE_TRIPS 1000
+
+static int rank;
+static char *out;
+static char *in;
+static _Atomic uint64_t *line;
+static volatile uint64_t sink;
+
+/* What is being measured. */
+static size_t size;
+static int count;
+static MPI_Datatype type;
+static bool touch;
+
+static void need(bool condition, const char *what)
+{
+    if (!condition) {
+        perror(what);
+        MPI_Abort(WORLD, 1);
+        exit(1);
+    }
+}
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+static double probe(void)
+{
+    static uint64_t turn;
+    double start = 0;
+    for (int trip = -10; trip < PROBE_TRIPS; trip++, turn += 2) {
+        start = trip == 0 ? now() : start;
+        while (atomic_load_explicit(line, memory_order_acquire) != turn + (uint64_t)rank) {
+        }
+        atomic_store_explicit(line, turn + (uint64_t)rank + 1, memory_order_release);
+    }
+    return (now() - start) / PROBE_TRIPS / 2;
+}
+
+static void produce(char *data, int round)
+{
+    if (touch) {
+        memset(data, round, size);
+    }
+}
+
+static void consume(const char *data)
+{
+    uint64_t sum = 0;
+    for (size_t at = 0; touch && at < size; at += 64) {
+        sum += (unsigned char)data[at];
+    }
+    sink = sum;
+}
+
+/* Each pattern does one round and returns how many messages that was. */
+static int ping_pong(int round)
+{
+    for (int sender = 0; sender < 2; sender++) {
+        if (rank == sender) {
+            produce(out, round);
+            MPI_Send(out, count, type, 1 - rank, 0, WORLD);
+        } else {
+            MPI_Recv(in, count, type, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
+            consume(in);
+        }
+    }
+    return 2;
+}
+
+/* Messages that are touched get places of their own, as many as fit. */
+static int stream(int round)
+{
+    MPI_Request requests[WINDOW];
+    size_t step = touch ? (size + 63) / 64 * 64 : 0;
+    int window = step * WINDOW > BUFFER ? (int)(BUFFER / step) : WINDOW;
+    for (int i = 0; i < window; i++) {
+        if (rank == 0) {
+            produce(out + (size_t)i * step, round);
+            MPI_Isend(out + (size_t)i * step, count, type, 1, 0, WORLD, &requests[i]);
+        } else {
+            MPI_Irecv(in + (size_t)i * step, count, type, 0, 0, WORLD, &requests[i]);
+        }
+    }
+    MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
+    if (rank == 0) {
+        MPI_Recv(in, 4, MPI_BYTE, 1, 1, WORLD, MPI_STATUS_IGNORE);
+    } else {
+        for (int i = 0; touch && i < window; i++) {
+            consume(in + (size_t)i * step);
+        }
+        MPI_Send(out, 4, MPI_BYTE, 0, 1, WORLD);
+    }
+    return window;
+}
+
+/* Runs the pattern for about that long, the first part of it as a warm-up. */
+static double measure(int (*pattern)(int), double nanoseconds)
+{
+    int rounds = 0;
+    for (int batch = 1; rounds == 0; batch *= 2) {
+        double start = now();
+        for (int round = 0; round < batch; round++) {
+            pattern(round);
+        }
+        double each = (now() - start) / batch;
+        rounds = each * batch > nanoseconds / 8 ? (int)(nanoseconds / each) + 1 : 0;
+        MPI_Bcast(&rounds, 1, MPI_INT, 0, WORLD);
+    }
+    double messages = 0;
+    MPI_Barrier(WORLD);
+    double start = now();
+    for (int round = 0; round < rounds; round++) {
+        messages += pattern(round);
+    }
+    return (now() - start) / messages;
+}
+
+/* An 8-byte ping-pong past `size` receives, or messages, that it does not match. */
+static double measure_at_depth(bool posted, double nanoseconds)
+{
+    static MPI_Request requests[DEPTH_MAX];
+    int depth = (int)size;
+    need(depth <= DEPTH_MAX, "depth");
+    count = 8;
+    for (int tag = 0; tag < depth; tag++) {
+        if (posted) {
+            MPI_Irecv(NULL, 0, MPI_BYTE, 1 - rank, 10 + tag, WORLD, &requests[tag]);
+        } else {
+            MPI_Isend(NULL, 0, MPI_BYTE, 1 - rank, 10 + tag, WORLD, &requests[tag]);
+        }
+    }
+    ping_pong(0);
+    double result = measure(ping_pong, nanoseconds);
+    for (int tag = 0; tag < depth; tag++) {
+        if (posted) {
+            MPI_Send(NULL, 0, MPI_BYTE, 1 - rank, 10 + tag, WORLD);
+        } else {
+            MPI_Recv(NULL, 0, MPI_BYTE, 1 - rank, 10 + tag, WORLD, MPI_STATUS_IGNORE);
+        }
+    }
+    MPI_Waitall(depth, requests, MPI_STATUSES_IGNORE);
+    return result;
+}
+
+/* Every other block of `block` doubles. */
+static double measure_strided(int block, double nanoseconds)
+{
+    MPI_Type_vector((int)(size / sizeof(double)) / block, block, 2 * block, MPI_DOUBLE, &type);
+    MPI_Type_commit(&type);
+    count = 1;
+    double result = measure(ping_pong, nanoseconds);
+    MPI_Type_free(&type);
+    return result;
+}
+
+static double run(const char *kind, double nanoseconds)
+{
+    count = (int)size;
+    type = MPI_BYTE;
+    touch = strstr(kind, "touched") != NULL;
+    if (strcmp(kind, "posted") == 0 || strcmp(kind, "unexpected") == 0) {
+        return measure_at_depth(kind[0] == 'p', nanoseconds);
+    }
+    if (strncmp(kind, "strided", 7) == 0) {
+        return measure_strided(strstr(kind, "blocks") != NULL ? 32 : 1, nanoseconds);
+    }
+    return measure(strncmp(kind, "stream", 6) == 0 ? stream : ping_pong, nanoseconds);
+}
+
+/* measure SOCKET LINE-FILE MILLISECONDS single|multiple */
+int main(int argc, char **argv)
+{
+    int provided;
+    if (argc != 5) {
+        fputs("This program is run by scripts/bench.\n", stderr);
+        return 2;
+    }
+    MPI_Init_thread(NULL, NULL, strcmp(argv[4], "multiple") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    MPI_Comm_rank(WORLD, &rank);
+    line = mmap(NULL, sizeof(*line), PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[2], O_RDWR), 0);
+    out = aligned_alloc(4096, BUFFER);
+    in = aligned_alloc(4096, BUFFER);
+    need(line != MAP_FAILED && out != NULL && in != NULL, "memory");
+    memset(out, 1, BUFFER);
+    memset(in, 2, BUFFER);
+
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    snprintf(name.sun_path, sizeof(name.sun_path), "%s", argv[1]);
+    int driver = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    need(connect(driver, (struct sockaddr *)&name, sizeof(name)) == 0, argv[1]);
+    for (;;) {
+        char command[64] = "";
+        if (recv(driver, command, sizeof(command) - 1, 0) <= 0 || strchr(command, ' ') == NULL) {
+            break;
+        }
+        char *number = command;
+        const char *kind = strsep(&number, " ");
+        size = strtoul(number, NULL, 10);
+        double before = probe();
+        double result = run(kind, strtod(argv[3], NULL) * 1e6);
+        double after = probe();
+        dprintf(driver, "%d %f %f %f", rank, result, before, after);
+    }
+    MPI_Finalize();
+    return 0;
+}
