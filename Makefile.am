@@ -2,7 +2,7 @@ ACLOCAL_AMFLAGS = -I build-aux/m4
 include $(srcdir)/config/sources.am
 
 AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE
-AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread -fno-semantic-interposition -fno-plt $(XYZ_CFLAGS)
+AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread -fno-semantic-interposition -fno-plt -fno-tree-slp-vectorize $(XYZ_CFLAGS)
 ompi_cppflags = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) -DXYZ_HELP_DIR='"$(helpdir)"'
 
 # The engine is built without Open MPI's headers in reach.

@@ -15,7 +15,7 @@ AC_CHECK_LIB([ibverbs], [ibv_is_fork_initialized], [:],
     [AC_MSG_ERROR([libibverbs from rdma-core 35 or later is missing. Install libibverbs-dev (Debian) or rdma-core-devel.])])
 
 # Open MPI's free lists need a 16-byte compare-and-swap, and die under threads without it.
-AS_CASE([$host_cpu], [x86_64], [XYZ_CFLAGS=-mcx16])
+AS_CASE([$host_cpu], [x86_64], [XYZ_CFLAGS="-mcx16 -mprfchw"])
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [XYZ_CFLAGS="$XYZ_CFLAGS -Werror"])
 AC_SUBST([XYZ_CFLAGS])

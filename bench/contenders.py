@@ -81,7 +81,7 @@ def find(prefix: Path, other_prefixes: list[Path], verbs: bool) -> list[Contende
 def compile_for(contender: Contender, folder: Path) -> Path:
     program = folder / contender.compiler.replace("/", "_")
     if not program.exists():
-        command = [contender.compiler, "-O2", "-D_GNU_SOURCE", str(SOURCE), "-o", str(program)]
+        command = [contender.compiler, "-O2", "-w", "-D_GNU_SOURCE", str(SOURCE), "-o", str(program)]
         subprocess.run(command, check=True, env={"OMPI_CC": "cc", **os.environ})
     return program
 

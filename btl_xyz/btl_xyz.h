@@ -22,7 +22,7 @@ typedef struct {
     opal_free_list_t operations;
 } mca_btl_xyz_module_t;
 
-extern mca_btl_xyz_module_t mca_btl_xyz;
+extern __attribute__((visibility("hidden"))) mca_btl_xyz_module_t mca_btl_xyz;
 OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_xyz_component;
 
 static inline xyz_peer_t *mca_btl_xyz_peer(struct mca_btl_base_endpoint_t *endpoint)

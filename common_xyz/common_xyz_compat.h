@@ -10,9 +10,11 @@
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/proc.h"
 
-static inline bool mca_common_xyz_needs_convertor(const opal_convertor_t *convertor)
+/* Whether the CPU may copy the convertor's bytes as they are. */
+static inline bool mca_common_xyz_is_host_data(const opal_convertor_t *convertor)
 {
-    return opal_convertor_need_buffers(convertor);
+    uint32_t device = CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED;
+    return (convertor->flags & (CONVERTOR_HOMOGENEOUS | device)) == CONVERTOR_HOMOGENEOUS;
 }
 
 /* Calls the function that is registered for a BTL tag. */

@@ -5,7 +5,7 @@
 #include "common_xyz/common_xyz_compat_mtl.h"
 
 #include "common_xyz/common_xyz.h"
-#include "engine/tagged/tagged.h"
+#include "engine/tagged/inline.h"
 
 /* cm makes room for this at the end of each of its requests. */
 typedef struct {
@@ -17,12 +17,21 @@ typedef struct {
     };
 } mca_mtl_xyz_request_t;
 
+/* A destination that was used lately. Finding it anew takes a long chain of dependent loads. */
+typedef struct {
+    const ompi_communicator_t *comm;
+    int dest;
+    uint64_t route; /* of the envelope */
+    xyz_peer_t *peer;
+} mca_mtl_xyz_destination_t;
+
 typedef struct {
     mca_mtl_base_module_t super;
     xyz_engine_t *engine;
+    mca_mtl_xyz_destination_t destinations[256]; /* under the engine's lock */
 } mca_mtl_xyz_module_t;
 
-extern mca_mtl_xyz_module_t mca_mtl_xyz;
+extern __attribute__((visibility("hidden"))) mca_mtl_xyz_module_t mca_mtl_xyz;
 OMPI_DECLSPEC extern mca_mtl_base_component_t mca_mtl_xyz_component;
 
 /* mtl_xyz_module.c */

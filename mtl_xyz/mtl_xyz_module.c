@@ -27,10 +27,23 @@ static int del_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_
     return OMPI_SUCCESS;
 }
 
-/* Matching keeps nothing per communicator. */
-static int note_communicator(mca_mtl_base_module_t *mtl, struct ompi_communicator_t *comm)
+static int add_comm(mca_mtl_base_module_t *mtl, struct ompi_communicator_t *comm)
 {
     (void)mtl, (void)comm;
+    return OMPI_SUCCESS;
+}
+
+/* The next communicator may get the same address. */
+static int del_comm(mca_mtl_base_module_t *mtl, struct ompi_communicator_t *comm)
+{
+    (void)mtl;
+    xyz_lock(mca_mtl_xyz.engine);
+    for (size_t i = 0; i < XYZ_COUNT(mca_mtl_xyz.destinations); i++) {
+        if (mca_mtl_xyz.destinations[i].comm == comm) {
+            mca_mtl_xyz.destinations[i].comm = NULL;
+        }
+    }
+    xyz_unlock(mca_mtl_xyz.engine);
     return OMPI_SUCCESS;
 }
 
@@ -63,7 +76,7 @@ static int finalize(mca_mtl_base_module_t *mtl)
 
 void mca_mtl_xyz_open(xyz_engine_t *engine)
 {
-    mca_mtl_xyz.engine = engine;
+    mca_mtl_xyz = (mca_mtl_xyz_module_t){.engine = engine};
     mca_mtl_xyz.super = (mca_mtl_base_module_t){
         .mtl_max_contextid = INT_MAX,
         .mtl_max_tag = INT_MAX,
@@ -72,8 +85,8 @@ void mca_mtl_xyz_open(xyz_engine_t *engine)
         .mtl_del_procs = del_procs,
         .mtl_finalize = finalize,
         .mtl_cancel = cancel,
-        .mtl_add_comm = note_communicator,
-        .mtl_del_comm = note_communicator,
+        .mtl_add_comm = add_comm,
+        .mtl_del_comm = del_comm,
     };
     mca_mtl_xyz_open_sends(&mca_mtl_xyz.super);
     mca_mtl_xyz_open_receives(&mca_mtl_xyz.super);

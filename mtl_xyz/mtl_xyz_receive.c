@@ -1,12 +1,15 @@
 #include "mtl_xyz/mtl_xyz.h"
 
+/* A blocking receive polls this often by itself, which spares a quick reply the cost of cm's wait. */
+#define EARLY_POLLS 256
+
 _Static_assert(MPI_ANY_SOURCE == XYZ_ANY && MPI_ANY_TAG == XYZ_ANY, "wildcards are passed through");
 
-XYZ_INLINE void describe(ompi_status_public_t *status, const xyz_envelope_t *envelope,
+XYZ_INLINE void describe(ompi_status_public_t *status, xyz_envelope_t envelope,
                          size_t length)
 {
-    status->MPI_SOURCE = envelope->source;
-    status->MPI_TAG = envelope->tag;
+    status->MPI_SOURCE = xyz_envelope_source(envelope);
+    status->MPI_TAG = (int)envelope.tag;
     status->_ucount = length;
 }
 
@@ -15,7 +18,7 @@ static void complete(xyz_done_t *done)
     mca_mtl_xyz_request_t *request = XYZ_OWNER(done, mca_mtl_xyz_request_t, receive.done);
     const xyz_receive_t *receive = &request->receive;
     ompi_status_public_t *status = &request->super.ompi_req->req_status;
-    describe(status, &receive->envelope, xyz_min(receive->length, receive->buffer.length));
+    describe(status, receive->envelope, xyz_min(receive->length, receive->buffer.length));
     status->MPI_ERROR = receive->length > receive->buffer.length ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
     status->_cancelled = receive->cancelled;
     request->super.completion_callback(&request->super);
@@ -30,16 +33,26 @@ XYZ_INLINE xyz_receive_t *prepare(mca_mtl_request_t *base, opal_convertor_t *con
     return &request->receive;
 }
 
+/* MPI_Recv's parts are on the stack. In any other request, the convertor comes before ours. */
+XYZ_INLINE bool is_blocking(const mca_mtl_request_t *base, const opal_convertor_t *convertor)
+{
+    return (uintptr_t)base < (uintptr_t)convertor && !mca_mtl_xyz.engine->host.crowded;
+}
+
 static int receive(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int source, int tag,
                    opal_convertor_t *convertor, mca_mtl_request_t *base)
 {
     (void)mtl;
     xyz_engine_t *engine = mca_mtl_xyz.engine;
-    xyz_envelope_t wanted = {mca_common_xyz_context(comm), source, tag};
+    xyz_envelope_t wanted = xyz_envelope(mca_common_xyz_context(comm), source, tag);
     xyz_receive_t *request = prepare(base, convertor);
     xyz_lock(engine);
-    xyz_tagged_receive(engine, request, &wanted);
+    xyz_tagged_receive(engine, request, wanted);
+    bool waits = is_blocking(base, convertor); /* asked first: any other request may soon be gone */
     xyz_unlock(engine);
+    for (unsigned polls = 0; waits && polls < EARLY_POLLS && !REQUEST_COMPLETE(base->ompi_req); polls++) {
+        xyz_engine_progress(engine);
+    }
     return OMPI_SUCCESS;
 }
 
@@ -48,9 +61,9 @@ static xyz_arrival_t *look(ompi_communicator_t *comm, int source, int tag, bool 
                            ompi_status_public_t *status)
 {
     xyz_engine_t *engine = mca_mtl_xyz.engine;
-    xyz_envelope_t wanted = {mca_common_xyz_context(comm), source, tag};
+    xyz_envelope_t wanted = xyz_envelope(mca_common_xyz_context(comm), source, tag);
     xyz_lock(engine);
-    xyz_arrival_t *arrival = xyz_tagged_probe(engine, &wanted, take);
+    xyz_arrival_t *arrival = xyz_tagged_probe(engine, wanted, take);
     if (arrival != NULL && status != MPI_STATUS_IGNORE) {
         describe(status, xyz_arrival_envelope(arrival), arrival->length);
         status->_cancelled = 0;
@@ -84,7 +97,7 @@ static int probe_and_match(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm
     if (arrival != NULL) {
         (*message)->comm = comm;
         (*message)->req_ptr = arrival;
-        (*message)->peer = xyz_arrival_envelope(arrival)->source;
+        (*message)->peer = xyz_envelope_source(xyz_arrival_envelope(arrival));
         (*message)->count = arrival->length;
     }
     return OMPI_SUCCESS;

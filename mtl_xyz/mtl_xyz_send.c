@@ -14,19 +14,29 @@ XYZ_INLINE xyz_buffer_t buffer_of(opal_convertor_t *convertor)
     return mca_common_xyz_buffer(convertor, convertor->local_size);
 }
 
+static __attribute__((noinline)) void look_up(mca_mtl_xyz_destination_t *known, ompi_communicator_t *comm, int dest)
+{
+    xyz_name_t name = mca_common_xyz_name(&ompi_comm_peer_lookup(comm, dest)->super);
+    xyz_envelope_t envelope = xyz_envelope(mca_common_xyz_context(comm), comm->c_my_rank, 0);
+    *known = (mca_mtl_xyz_destination_t){comm, dest, envelope.route, xyz_peer_require(mca_mtl_xyz.engine, name)};
+}
+
 /* Returns true if the message has gone. Otherwise `done` will be run, perhaps before the return. */
 XYZ_INLINE bool start(xyz_send_t *send, void (*done)(xyz_done_t *), ompi_communicator_t *comm,
                       int dest, int tag, opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
 {
     xyz_engine_t *engine = mca_mtl_xyz.engine;
-    xyz_name_t name = mca_common_xyz_name(&ompi_comm_peer_lookup(comm, dest)->super);
-    xyz_envelope_t envelope = {mca_common_xyz_context(comm), comm->c_my_rank, tag};
+    mca_mtl_xyz_destination_t *known = &mca_mtl_xyz.destinations[((uintptr_t)comm / 64 + (size_t)dest) % XYZ_COUNT(mca_mtl_xyz.destinations)];
     xyz_buffer_t buffer = buffer_of(convertor);
     bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
 
     xyz_lock(engine);
-    xyz_peer_t *peer = xyz_peer_require(engine, name);
-    bool gone = !synchronous && xyz_tagged_send_now(peer, &envelope, &buffer);
+    if (XYZ_UNLIKELY(known->comm != comm || known->dest != dest)) {
+        look_up(known, comm, dest);
+    }
+    xyz_peer_t *peer = known->peer;
+    xyz_envelope_t envelope = {known->route, tag};
+    bool gone = !synchronous && xyz_tagged_send_now(peer, envelope, buffer);
     if (XYZ_UNLIKELY(!gone)) {
         send->done.run = done;
         send->envelope = envelope;

@@ -40,6 +40,17 @@ XYZ_INLINE void xyz_copy_ends(char *to, const char *from, size_t length, size_t 
     memcpy(to + length - width, from + length - width, width);
 }
 
+/* From about 2 KiB on, glibc copies with `rep movsb`, which on AMD's CPUs takes up to twice as long
+ * when the lines are in another core's cache. */
+static inline void xyz_copy_long(char *to, const char *from, size_t length)
+{
+    for (size_t done = 0; done < length; done += 2 * XYZ_KIB) {
+        size_t piece = xyz_min(length - done, 2 * XYZ_KIB);
+        __asm__("" : "+r"(piece)); /* or the compiler, knowing the bound, uses that instruction */
+        memcpy(to + done, from + done, piece);
+    }
+}
+
 /* memcpy that makes no call for the sizes of headers and short payloads, and takes NULL at 0. */
 XYZ_INLINE void xyz_copy(void *to, const void *from, size_t length)
 {
@@ -58,7 +69,7 @@ XYZ_INLINE void xyz_copy(void *to, const void *from, size_t length)
     } else if (length <= 64) {
         xyz_copy_ends(to, from, length, 32);
     } else {
-        memcpy(to, from, length);
+        xyz_copy_long(to, from, length);
     }
 }
 

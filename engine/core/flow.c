@@ -157,7 +157,7 @@ XYZ_RARE static void assemble(xyz_flow_t *flow, const xyz_packet_t *packet, size
     if (flow->assembly == NULL) {
         flow->assembly = xyz_alloc(flow->shared->engine, XYZ_MESSAGE_MAX);
     }
-    memcpy(flow->assembly + flow->assembled, packet + 1, length);
+    xyz_copy(flow->assembly + flow->assembled, packet + 1, length);
     flow->assembled += length;
     if (!(packet->flags & XYZ_PACKET_MORE)) {
         xyz_lane_deliver(flow->peer, packet->kind, flow->assembly, flow->assembled);

@@ -86,6 +86,7 @@ typedef struct {
 typedef struct {
     xyz_ring_t *ring;
     uint64_t position; /* unused for the inbox, whose writers share one */
+    uint64_t owned;    /* lines up to here have been prefetched */
     uint64_t limit;    /* as last read from the ring */
 } xyz_writer_t;
 

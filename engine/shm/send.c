@@ -3,6 +3,8 @@
 #include "engine/shm/state.h"
 
 #define MESSAGES_BEFORE_RING 32
+#define LINES_AHEAD 4
+#define OWNED_MAX 16
 
 /* The reader is polling the first line, so that is written last, and all at once. */
 XYZ_INLINE size_t write_message(const xyz_engine_t *engine, xyz_message_t *message,
@@ -42,6 +44,17 @@ XYZ_RARE static void wrap(xyz_shm_peer_t *state, size_t skip)
     out->position += skip;
 }
 
+/* Takes the lines for another such message out of the reader's cache before they are needed, but
+ * for the one that the reader is polling. */
+XYZ_INLINE void own_ahead(xyz_writer_t *out, size_t lines)
+{
+    uint64_t end = xyz_min(out->position + LINES_AHEAD + xyz_min(lines, OWNED_MAX), out->limit);
+    for (uint64_t at = xyz_max(out->owned, out->position + 1); at < end; at++) {
+        __builtin_prefetch(xyz_ring_line(out->ring, at), 1);
+    }
+    out->owned = end;
+}
+
 static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
 {
     xyz_shm_peer_t *state = peer->shm;
@@ -72,6 +85,7 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
     out->position = position + lines;
     wipe(state, position + lines);
     xyz_line_publish(line, xyz_stamp(position, true), message->kind, length);
+    own_ahead(out, lines);
     if (lines > 1) {
         memset(&state->is_payload[position % XYZ_RING_LINES + 1], true, lines - 1);
     }

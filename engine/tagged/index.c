@@ -31,7 +31,7 @@ void xyz_index_grow(xyz_index_t *index)
             xyz_entry_t *oldest = index->buckets[i];
             index->buckets[i] = oldest->chain;
             oldest->chain = NULL;
-            *xyz_index_place(&larger, &oldest->key) = oldest;
+            *xyz_index_place(&larger, oldest->key) = oldest;
         }
     }
     larger.keys = index->keys;

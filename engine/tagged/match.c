@@ -12,38 +12,45 @@ void xyz_matcher_close(xyz_matcher_t *matcher)
     xyz_index_close(&matcher->unexpected);
 }
 
-static bool can_match(const xyz_envelope_t *envelope, unsigned pattern)
+static bool can_match(xyz_envelope_t envelope, unsigned pattern)
 {
-    return !(pattern & XYZ_ANY_TAG) || envelope->tag >= 0;
+    return !(pattern & XYZ_ANY_TAG) || envelope.tag >= 0;
 }
 
 /* The receive of that pattern which the envelope matches. */
-static xyz_envelope_t as_pattern(const xyz_envelope_t *envelope, unsigned pattern)
+static xyz_envelope_t as_pattern(xyz_envelope_t envelope, unsigned pattern)
 {
-    return (xyz_envelope_t){envelope->context,
-                            pattern & XYZ_ANY_SOURCE ? XYZ_ANY : envelope->source,
-                            pattern & XYZ_ANY_TAG ? XYZ_ANY : envelope->tag};
+    return xyz_envelope((uint32_t)(envelope.route >> 32), pattern & XYZ_ANY_SOURCE ? XYZ_ANY : xyz_envelope_source(envelope),
+                            pattern & XYZ_ANY_TAG ? XYZ_ANY : (int32_t)envelope.tag);
+}
+
+static void index_recent(xyz_matcher_t *matcher)
+{
+    while (matcher->recent.first != NULL) {
+        xyz_posted_t *posted = XYZ_OWNER(xyz_queue_pop(&matcher->recent), xyz_posted_t, recent);
+        posted->order = matcher->next_order++;
+        matcher->patterns[xyz_pattern(posted->entry.key)]++;
+        xyz_index_add(&matcher->posted, &posted->entry, posted->entry.key);
+    }
 }
 
 void xyz_match_withdraw(xyz_matcher_t *matcher, xyz_posted_t *posted)
 {
-    unsigned pattern = xyz_pattern(&posted->entry.key);
+    index_recent(matcher);
+    matcher->patterns[xyz_pattern(posted->entry.key)]--;
     xyz_index_remove(&matcher->posted, &posted->entry);
-    if (pattern != 0) {
-        matcher->wildcards[0]--;
-        matcher->wildcards[pattern]--;
-    }
 }
 
-xyz_posted_t *xyz_match_take_among_wildcards(xyz_matcher_t *matcher, const xyz_envelope_t *envelope)
+xyz_posted_t *xyz_match_search_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope)
 {
     xyz_posted_t *earliest = NULL;
+    index_recent(matcher);
     for (unsigned pattern = 0; pattern < XYZ_PATTERNS; pattern++) {
-        if (matcher->wildcards[pattern] == 0 || !can_match(envelope, pattern)) {
+        if (matcher->patterns[pattern] == 0 || !can_match(envelope, pattern)) {
             continue;
         }
         xyz_envelope_t key = as_pattern(envelope, pattern);
-        xyz_entry_t *entry = *xyz_index_place(&matcher->posted, &key);
+        xyz_entry_t *entry = *xyz_index_place(&matcher->posted, key);
         xyz_posted_t *posted = entry != NULL ? XYZ_OWNER(entry, xyz_posted_t, entry) : NULL;
         if (posted != NULL && (earliest == NULL || posted->order < earliest->order)) {
             earliest = posted;
@@ -58,21 +65,20 @@ xyz_posted_t *xyz_match_take_among_wildcards(xyz_matcher_t *matcher, const xyz_e
 static bool is_indexed(const xyz_matcher_t *matcher, const xyz_unexpected_t *message,
                        unsigned pattern)
 {
-    return (matcher->indexed >> pattern & 1) && can_match(&message->entries[0].key, pattern);
+    return (matcher->indexed >> pattern & 1) && can_match(message->entries[0].key, pattern);
 }
 
 static void index_message(xyz_matcher_t *matcher, xyz_unexpected_t *message, unsigned pattern)
 {
     if (is_indexed(matcher, message, pattern)) {
-        message->entries[pattern].key = as_pattern(&message->entries[0].key, pattern);
-        xyz_index_add(&matcher->unexpected, &message->entries[pattern]);
+        xyz_index_add(&matcher->unexpected, &message->entries[pattern], as_pattern(message->entries[0].key, pattern));
     }
 }
 
 void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message,
-                     const xyz_envelope_t *envelope)
+                     xyz_envelope_t envelope)
 {
-    message->entries[0].key = *envelope;
+    message->entries[0].key = envelope;
     message->newer = NULL;
     message->older = matcher->newest;
     *(matcher->newest != NULL ? &matcher->newest->newer : &matcher->oldest) = message;
@@ -93,7 +99,7 @@ void xyz_match_remove(xyz_matcher_t *matcher, xyz_unexpected_t *message)
     }
 }
 
-xyz_unexpected_t *xyz_match_find(xyz_matcher_t *matcher, const xyz_envelope_t *wanted)
+xyz_unexpected_t *xyz_match_find(xyz_matcher_t *matcher, xyz_envelope_t wanted)
 {
     unsigned pattern = xyz_pattern(wanted);
     if (!(matcher->indexed >> pattern & 1)) {

@@ -2,15 +2,18 @@
  *
  * A receive has one of four patterns: its source and its tag are each named or not. Receives are
  * indexed as written, and a message looks up the patterns in use and takes the earliest receive.
- * Unexpected messages are indexed once for each pattern that has been asked for. */
+ * Messages mostly come in the order of their receives, so those first wait in a plain queue and are
+ * indexed only when a message passes the first of them by. Unexpected messages are indexed once for each pattern that has been asked for. */
 #ifndef XYZ_TAGGED_MATCH_H
 #define XYZ_TAGGED_MATCH_H
 
+#include "engine/core/queue.h"
 #include "engine/tagged/index.h"
 
 enum { XYZ_ANY_SOURCE = 1, XYZ_ANY_TAG = 2, XYZ_PATTERNS = 4 };
 
 typedef struct {
+    xyz_node_t recent;
     xyz_entry_t entry;
     uint64_t order;
 } xyz_posted_t;
@@ -22,9 +25,10 @@ typedef struct xyz_unexpected {
 } xyz_unexpected_t;
 
 typedef struct {
+    xyz_queue_t recent; /* all newer than those in the index */
     xyz_index_t posted;
     uint64_t next_order;
-    size_t wildcards[XYZ_PATTERNS]; /* posted receives of each pattern; at 0, of all but that one */
+    size_t patterns[XYZ_PATTERNS]; /* how many of each are in the index */
     xyz_index_t unexpected;
     unsigned indexed; /* a bit for each pattern */
     xyz_unexpected_t *oldest;
@@ -34,50 +38,39 @@ typedef struct {
 bool xyz_matcher_open(xyz_matcher_t *matcher);
 void xyz_matcher_close(xyz_matcher_t *matcher);
 
-XYZ_INLINE unsigned xyz_pattern(const xyz_envelope_t *wanted)
+XYZ_INLINE unsigned xyz_pattern(xyz_envelope_t wanted)
 {
-    return (wanted->source == XYZ_ANY ? XYZ_ANY_SOURCE : 0) |
-           (wanted->tag == XYZ_ANY ? XYZ_ANY_TAG : 0);
+    return (xyz_envelope_source(wanted) == XYZ_ANY ? XYZ_ANY_SOURCE : 0) |
+           (wanted.tag == XYZ_ANY ? XYZ_ANY_TAG : 0);
 }
 
-XYZ_INLINE void xyz_match_post(xyz_matcher_t *matcher, xyz_posted_t *posted,
-                               const xyz_envelope_t *wanted)
+XYZ_INLINE void xyz_match_post(xyz_matcher_t *matcher, xyz_posted_t *posted, xyz_envelope_t wanted)
 {
-    unsigned pattern = xyz_pattern(wanted);
-    posted->entry.key = *wanted;
-    posted->order = matcher->next_order++;
-    xyz_index_add(&matcher->posted, &posted->entry);
-    if (pattern != 0) {
-        matcher->wildcards[0]++;
-        matcher->wildcards[pattern]++;
-    }
+    posted->entry.key = wanted;
+    xyz_queue_push(&matcher->recent, &posted->recent);
 }
 
 void xyz_match_withdraw(xyz_matcher_t *matcher, xyz_posted_t *posted);
-xyz_posted_t *xyz_match_take_among_wildcards(xyz_matcher_t *matcher,
-                                             const xyz_envelope_t *envelope);
+xyz_posted_t *xyz_match_search_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope);
 
 /* Removes and returns the receive that a message is for, or NULL. */
-XYZ_INLINE xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher,
-                                               const xyz_envelope_t *envelope)
+XYZ_INLINE xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope)
 {
-    if (matcher->wildcards[0] != 0) {
-        return xyz_match_take_among_wildcards(matcher, envelope);
+    if (XYZ_LIKELY(matcher->posted.keys == 0 && matcher->recent.first != NULL)) {
+        xyz_posted_t *first = XYZ_OWNER(matcher->recent.first, xyz_posted_t, recent);
+        if (XYZ_LIKELY(first->entry.key.route == envelope.route && first->entry.key.tag == envelope.tag)) {
+            xyz_queue_pop(&matcher->recent);
+            return first;
+        }
     }
-    xyz_entry_t **place = xyz_index_place(&matcher->posted, envelope);
-    xyz_entry_t *entry = *place;
-    if (entry == NULL) {
-        return NULL;
-    }
-    xyz_index_remove_at(&matcher->posted, place, entry);
-    return XYZ_OWNER(entry, xyz_posted_t, entry);
+    return xyz_match_search_posted(matcher, envelope);
 }
 
 void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message,
-                     const xyz_envelope_t *envelope);
+                     xyz_envelope_t envelope);
 void xyz_match_remove(xyz_matcher_t *matcher, xyz_unexpected_t *message);
 
 /* The oldest stored message that a receive would match, or NULL. */
-xyz_unexpected_t *xyz_match_find(xyz_matcher_t *matcher, const xyz_envelope_t *wanted);
+xyz_unexpected_t *xyz_match_find(xyz_matcher_t *matcher, xyz_envelope_t wanted);
 
 #endif

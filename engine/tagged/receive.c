@@ -24,11 +24,11 @@ XYZ_INLINE void finish(xyz_peer_t *peer, xyz_receive_t *receive)
     }
 }
 
-XYZ_INLINE void assign(xyz_receive_t *receive, const xyz_envelope_t *envelope, size_t length,
+XYZ_INLINE void assign(xyz_receive_t *receive, xyz_envelope_t envelope, size_t length,
                        xyz_id_t send)
 {
     receive->is_posted = false;
-    receive->envelope = *envelope;
+    receive->envelope = envelope;
     receive->length = length;
     receive->send = send;
 }
@@ -52,7 +52,7 @@ static void fetch(xyz_peer_t *peer, xyz_receive_t *receive, const xyz_handle_t *
     xyz_transfer_start(&receive->transfer);
 }
 
-XYZ_INLINE xyz_receive_t *take_posted(xyz_peer_t *peer, const xyz_envelope_t *envelope)
+XYZ_INLINE xyz_receive_t *take_posted(xyz_peer_t *peer, xyz_envelope_t envelope)
 {
     if (XYZ_UNLIKELY(xyz_pattern(envelope) != 0)) {
         xyz_peer_fail_packet(peer, "a message with a wildcard in its envelope");
@@ -95,16 +95,16 @@ XYZ_INLINE void take_eager(xyz_peer_t *peer, bool synchronous, const void *data,
     size_t head_length = xyz_eager_head_length(synchronous);
     length = xyz_message_head(peer, &head, head_length, data, length);
     data = (const char *)data + head_length;
-    if (XYZ_UNLIKELY(head.length > XYZ_EAGER_MAX || state->receive != NULL ||
+    if (XYZ_UNLIKELY(xyz_head_length(&head) > XYZ_EAGER_MAX || state->receive != NULL ||
                      state->arrival != NULL)) {
         xyz_peer_fail_packet(peer, "an eager message that is too long, or inside another");
     }
 
-    xyz_receive_t *receive = take_posted(peer, &head.envelope);
+    xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&head));
     if (XYZ_LIKELY(receive != NULL)) {
-        assign(receive, &head.envelope, head.length, head.send);
+        assign(receive, xyz_head_envelope(&head), xyz_head_length(&head), head.send);
     }
-    if (XYZ_LIKELY(receive != NULL && length == head.length)) {
+    if (XYZ_LIKELY(receive != NULL && length == xyz_head_length(&head))) {
         xyz_buffer_store(peer->engine, &receive->buffer, 0, data, length);
         finish(peer, receive);
     } else {
@@ -113,7 +113,7 @@ XYZ_INLINE void take_eager(xyz_peer_t *peer, bool synchronous, const void *data,
         state->received = 0;
         take_fragment(peer, state, data, length);
     }
-    state->owed += head.length + XYZ_EAGER_OVERHEAD;
+    state->owed += xyz_head_length(&head) + XYZ_EAGER_OVERHEAD;
     if (XYZ_UNLIKELY(state->owed >= XYZ_EAGER_WINDOW / 4)) {
         xyz_store_send_credit(state);
     }
@@ -142,9 +142,9 @@ static void on_offer(xyz_peer_t *peer, unsigned kind, const void *data, size_t l
     (void)kind;
     xyz_offer_t offer;
     xyz_message_head(peer, &offer, sizeof(offer), data, length);
-    xyz_receive_t *receive = take_posted(peer, &offer.head.envelope);
+    xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&offer.head));
     if (receive != NULL) {
-        assign(receive, &offer.head.envelope, offer.handle.length, offer.head.send);
+        assign(receive, xyz_head_envelope(&offer.head), offer.handle.length, offer.head.send);
         fetch(peer, receive, &offer.handle);
     } else {
         xyz_store_add(peer, &offer.head, &offer.handle);
@@ -192,10 +192,10 @@ void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
     xyz_store_free(arrival);
 }
 
-xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, const xyz_envelope_t *wanted, bool take)
+xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, xyz_envelope_t wanted, bool take)
 {
     xyz_matcher_t *matcher = &engine->tagged->matcher;
-    xyz_unexpected_t *message = matcher->oldest != NULL ? xyz_match_find(matcher, wanted) : NULL;
+    xyz_unexpected_t *message = xyz_match_find(matcher, wanted);
     if (message == NULL) {
         return NULL;
     }
@@ -205,23 +205,11 @@ xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, const xyz_envelope_t *want
     return XYZ_OWNER(message, xyz_arrival_t, match);
 }
 
-void xyz_tagged_receive(xyz_engine_t *engine, xyz_receive_t *receive, const xyz_envelope_t *wanted)
-{
-    xyz_arrival_t *arrival = xyz_tagged_probe(engine, wanted, true);
-    if (arrival != NULL) {
-        xyz_tagged_receive_arrival(receive, arrival);
-        return;
-    }
-    receive->cancelled = false;
-    receive->is_posted = true;
-    xyz_match_post(&engine->tagged->matcher, &receive->posted, wanted);
-}
-
 void xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive)
 {
     if (receive->is_posted) {
         xyz_match_withdraw(&engine->tagged->matcher, &receive->posted);
-        assign(receive, &receive->posted.entry.key, 0, 0);
+        assign(receive, receive->posted.entry.key, 0, 0);
         receive->cancelled = true;
         xyz_complete(engine, &receive->done);
     }

@@ -1,25 +1,6 @@
 /* The sending side of tagged messages. */
 #include "engine/tagged/state.h"
 
-bool xyz_tagged_send_now(xyz_peer_t *peer, const xyz_envelope_t *envelope,
-                         const xyz_buffer_t *buffer)
-{
-    xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
-    size_t cost = buffer->length + XYZ_EAGER_OVERHEAD;
-    if (buffer->length > xyz_min(peer->fragment, peer->engine->config.eager_limit) ||
-        cost > state->credit || state->is_full || state->sends.first != NULL) {
-        return false;
-    }
-    xyz_eager_head_t head = {.envelope = *envelope, .length = (uint32_t)buffer->length};
-    xyz_message_t message = {XYZ_KIND_EAGER, (uint32_t)xyz_eager_head_length(false), &head,
-                             *buffer};
-    if (!xyz_lane_try(peer, &message)) {
-        return false;
-    }
-    state->credit -= cost;
-    return true;
-}
-
 static void finish(xyz_send_t *send)
 {
     xyz_engine_t *engine = send->peer->engine;
@@ -38,7 +19,7 @@ static xyz_eager_head_t make_head(xyz_send_t *send)
     if (send->id == 0 && (send->synchronous || send->is_offer)) {
         send->id = xyz_id_add(send->peer->engine, XYZ_ID_SEND, send);
     }
-    return (xyz_eager_head_t){send->envelope, (uint32_t)send->buffer.length, send->id};
+    return xyz_head(send->envelope, send->buffer.length, send->id);
 }
 
 static bool send_offer(xyz_send_t *send)

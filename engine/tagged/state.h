@@ -13,10 +13,25 @@ _Static_assert(sizeof(xyz_arrival_t) <= XYZ_EAGER_OVERHEAD, "the overhead must c
 
 /* The head of EAGER, before the first fragment. Only EAGER_SYNC carries `send`. */
 typedef struct {
-    xyz_envelope_t envelope;
-    uint32_t length;
+    uint64_t route;
+    uint64_t tag_and_length;
     xyz_id_t send;
 } xyz_eager_head_t;
+
+XYZ_INLINE xyz_eager_head_t xyz_head(xyz_envelope_t envelope, size_t length, xyz_id_t send)
+{
+    return (xyz_eager_head_t){envelope.route, length << 32 | (uint32_t)envelope.tag, send};
+}
+
+XYZ_INLINE xyz_envelope_t xyz_head_envelope(const xyz_eager_head_t *head)
+{
+    return (xyz_envelope_t){head->route, (int32_t)head->tag_and_length};
+}
+
+XYZ_INLINE size_t xyz_head_length(const xyz_eager_head_t *head)
+{
+    return head->tag_and_length >> 32;
+}
 
 typedef struct {
     xyz_eager_head_t head; /* its length is unused */
@@ -32,6 +47,7 @@ typedef struct xyz_tagged_peer {
     /* As a sender. */
     xyz_queue_t sends; /* in MPI's order; only the first may be partly sent */
     size_t credit;
+    size_t at_once; /* the longest message that is eager and one fragment */
     bool is_full;
     bool is_enqueued;
     xyz_waiter_t waiter;

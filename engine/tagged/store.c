@@ -18,13 +18,13 @@ xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head,
     xyz_engine_t *engine = peer->engine;
     xyz_tagged_t *tagged = engine->tagged;
     xyz_arrival_t *arrival =
-        xyz_alloc(engine, sizeof(*arrival) + (offer != NULL ? sizeof(*offer) : head->length));
+        xyz_alloc(engine, sizeof(*arrival) + (offer != NULL ? sizeof(*offer) : xyz_head_length(head)));
 
     arrival->peer = peer;
-    arrival->length = offer != NULL ? offer->length : head->length;
+    arrival->length = offer != NULL ? offer->length : xyz_head_length(head);
     arrival->send = head->send;
     arrival->is_offer = offer != NULL;
-    xyz_match_store(&tagged->matcher, &arrival->match, &head->envelope);
+    xyz_match_store(&tagged->matcher, &arrival->match, xyz_head_envelope(head));
     if (offer != NULL) {
         memcpy(arrival->data, offer, sizeof(*offer));
         return arrival;

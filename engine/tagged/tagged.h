@@ -57,25 +57,21 @@ typedef struct {
 void xyz_tagged_open(xyz_engine_t *engine);
 void xyz_tagged_close(xyz_engine_t *engine);
 
-/* Sends a short message in standard mode at once, with no request, or returns false. */
-bool xyz_tagged_send_now(xyz_peer_t *peer, const xyz_envelope_t *envelope,
-                         const xyz_buffer_t *buffer);
+/* See inline.h for the two calls that most messages take. */
 void xyz_tagged_send(xyz_peer_t *peer, xyz_send_t *send);
 
-void xyz_tagged_receive(xyz_engine_t *engine, xyz_receive_t *receive, const xyz_envelope_t *wanted);
-
-/* The message that such a receive would get, or NULL. With `take`, no other receive will get it,
+/* The message that a receive would get, or NULL. With `take`, no other receive will get it,
  * and it must be passed to xyz_tagged_receive_arrival. */
-xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, const xyz_envelope_t *wanted, bool take);
+xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, xyz_envelope_t wanted, bool take);
 void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival);
 
 /* The request still completes, with `cancelled` set unless it was too late. */
 void xyz_tagged_cancel_send(xyz_send_t *send);
 void xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive);
 
-static inline const xyz_envelope_t *xyz_arrival_envelope(const xyz_arrival_t *arrival)
+static inline xyz_envelope_t xyz_arrival_envelope(const xyz_arrival_t *arrival)
 {
-    return &arrival->match.entries[0].key;
+    return arrival->match.entries[0].key;
 }
 
 #endif
