@@ -2,31 +2,54 @@ ACLOCAL_AMFLAGS = -I build-aux/m4
 include $(srcdir)/config/sources.am
 
 AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE
-AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread -fno-semantic-interposition -fno-plt -fno-tree-slp-vectorize $(XYZ_CFLAGS)
+AM_CFLAGS = -Wall -Wextra $(XYZ_CFLAGS)
 ompi_cppflags = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) -DXYZ_HELP_DIR='"$(helpdir)"'
 
 # The engine is built without Open MPI's headers in reach.
 noinst_LTLIBRARIES = libengine.la
-libengine_la_SOURCES = $(engine_sources) $(verbs_sources)
-libengine_la_LIBADD = -libverbs
+libengine_la_SOURCES = $(engine_sources) $(network_sources)
+libengine_la_LIBADD = $(XYZ_LIBS)
 
 # Never unloaded: Open MPI keeps pointers to its parameters and its memory hook.
 corelibdir = $(componentdir)/xyz
 corelib_LTLIBRARIES = libmca_common_xyz.la
 libmca_common_xyz_la_SOURCES = $(common_sources)
 libmca_common_xyz_la_CPPFLAGS = $(ompi_cppflags)
-libmca_common_xyz_la_LDFLAGS = -avoid-version -Wl,-z,defs -Wl,-z,nodelete -Wl,-Bsymbolic-functions $(OMPI_LDFLAGS)
-libmca_common_xyz_la_LIBADD = libengine.la -lopen-pal -lhwloc
+libmca_common_xyz_la_LDFLAGS = -avoid-version -Wl,-z,nodelete -Wl,-Bsymbolic-functions $(OMPI_LDFLAGS)
+libmca_common_xyz_la_LIBADD = libengine.la -lopen-pal $(OMPI_LIBS)
 
 component_LTLIBRARIES = mca_btl_xyz.la mca_mtl_xyz.la
-component_ldflags = -module -avoid-version -Wl,-z,defs $(OMPI_LDFLAGS)
 mca_btl_xyz_la_SOURCES = $(btl_sources)
 mca_btl_xyz_la_CPPFLAGS = $(ompi_cppflags)
-mca_btl_xyz_la_LDFLAGS = $(component_ldflags)
+mca_btl_xyz_la_LDFLAGS = -module -avoid-version $(OMPI_LDFLAGS)
 mca_btl_xyz_la_LIBADD = libmca_common_xyz.la -lopen-pal
 mca_mtl_xyz_la_SOURCES = $(mtl_sources)
 mca_mtl_xyz_la_CPPFLAGS = $(ompi_cppflags)
-mca_mtl_xyz_la_LDFLAGS = $(component_ldflags)
+mca_mtl_xyz_la_LDFLAGS = -module -avoid-version $(OMPI_LDFLAGS)
 mca_mtl_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
 
 dist_help_DATA = help-files/help-xyz.txt
+
+# Components are linked again as they are installed, and need their library in place by then.
+install_components = install-componentLTLIBRARIES
+$(install_components): install-corelibLTLIBRARIES
+
+install-data-hook:
+	test -z "$(linkdir)" || { $(MKDIR_P) "$(DESTDIR)$(linkdir)" && \
+	    ln -sf "$(componentdir)/mca_btl_xyz.so" "$(componentdir)/mca_mtl_xyz.so" "$(DESTDIR)$(linkdir)"; }
+
+uninstall-hook:
+	test -z "$(linkdir)" || rm -f "$(DESTDIR)$(linkdir)"/mca_[bm]tl_xyz.so
+	test ! -d "$(DESTDIR)$(corelibdir)" || rmdir "$(DESTDIR)$(corelibdir)"
+
+distclean-local:
+	rm -rf ompi-headers
+
+EXTRA_DIST = LICENSE autogen.pl bench common_xyz/missing config debian docs scripts tests \
+    .ci .clang-format .clang-tidy
+
+dist-hook:
+	find "$(distdir)" \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \
+	    -prune -exec rm -rf {} +
+
+# include $(srcdir)/tests/unit/unit.am

@@ -1,8 +1,9 @@
-#include "btl_xyz/btl_xyz.h"
+#include "btl_xyz.h"
 
 static int register_parameters(void)
 {
-    return mca_common_xyz_register(&mca_btl_xyz_component.btl_version);
+    bool fits = mca_common_xyz_fits("btl", MCA_COMMON_XYZ_SIZE_FITS(mca_btl_base_descriptor_t));
+    return fits ? mca_common_xyz_register() : OPAL_ERR_NOT_AVAILABLE;
 }
 
 /* Under the MTL, the BTL is what carries one-sided communication. */

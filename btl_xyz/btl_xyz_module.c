@@ -1,5 +1,5 @@
 /* The module's limits, peers and life cycle. */
-#include "btl_xyz/btl_xyz.h"
+#include "btl_xyz.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/runtime/opal.h"
 
@@ -37,14 +37,13 @@ static int add_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_
     return OPAL_SUCCESS;
 }
 
-/* Peers stay until the engine ends: what was sent to one may still be on its way. */
 static int del_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_t **procs,
                      struct mca_btl_base_endpoint_t **endpoints)
 {
-    (void)btl;
-    (void)count;
-    (void)procs;
-    (void)endpoints;
+    (void)btl, (void)endpoints;
+    for (size_t i = 0; i < count; i++) {
+        mca_common_xyz_flush(procs[i]);
+    }
     return OPAL_SUCCESS;
 }
 

@@ -1,5 +1,5 @@
 /* Registration, put, get and atomics. */
-#include "btl_xyz/btl_xyz.h"
+#include "btl_xyz.h"
 
 typedef struct mca_btl_base_endpoint_t endpoint_t;
 typedef mca_btl_base_registration_handle_t handle_t;
@@ -38,6 +38,9 @@ static handle_t *register_memory(mca_btl_base_module_t *btl, endpoint_t *endpoin
 {
     (void)btl;
     xyz_engine_t *engine = mca_btl_xyz.engine;
+    if (endpoint != MCA_BTL_ENDPOINT_ANY && !mca_common_xyz_is_host_address(base)) {
+        return NULL; /* ob1 then asks for fragments, and unpacks them */
+    }
     xyz_region_t *region = &take_operation()->region;
     xyz_buffer_t buffer = {.base = base, .length = size};
     unsigned access =
@@ -198,7 +201,7 @@ static int compare_and_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, vo
 void mca_btl_xyz_open_rdma(mca_btl_xyz_module_t *module)
 {
     mca_btl_base_module_t *btl = &module->super;
-    btl->btl_flags |= MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS;
+    btl->btl_flags |= MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS | MCA_COMMON_XYZ_REMOTE_COMPLETION;
     btl->btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND |
                             MCA_BTL_ATOMIC_SUPPORTS_OR | MCA_BTL_ATOMIC_SUPPORTS_XOR |
                             MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP |

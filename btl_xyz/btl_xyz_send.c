@@ -1,5 +1,5 @@
 /* Active messages: descriptors, sending and delivery. */
-#include "btl_xyz/btl_xyz.h"
+#include "btl_xyz.h"
 
 /* Only data that must be packed travels in fragments, and it is pipelined best in these. */
 #define FRAGMENT_SIZE (16 * XYZ_KIB + MCA_BTL_XYZ_HEADER_ROOM)
@@ -166,7 +166,7 @@ static void deliver(xyz_peer_t *peer, unsigned kind, const void *data, size_t le
         xyz_peer_fail_packet(peer, "a message for a part of Open MPI that is not running here");
     }
     xyz_unlock(peer->engine);
-    mca_common_xyz_btl_deliver(&mca_btl_xyz.super, (mca_btl_base_tag_t)kind, &segment);
+    mca_common_xyz_btl_deliver(&mca_btl_xyz.super, peer, (mca_btl_base_tag_t)kind, &segment);
     xyz_lock(peer->engine);
 }
 

@@ -62,6 +62,11 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component)
     return engine;
 }
 
+void mca_common_xyz_flush(const opal_proc_t *proc)
+{
+    xyz_engine_flush(engine, mca_common_xyz_name(proc));
+}
+
 /* In one write, so that ranks' reports do not mingle. */
 static void report(void)
 {
@@ -80,12 +85,11 @@ static void report(void)
 
 void mca_common_xyz_release(void)
 {
-    /* Now, while the other component can still take what arrives. */
-    opal_progress_unregister(progress);
-    xyz_engine_drain(engine);
     if (--users != 0) {
         return;
     }
+    opal_progress_unregister(progress);
+    xyz_engine_drain(engine);
     if (engine->config.report != XYZ_REPORT_NONE) {
         report();
     }

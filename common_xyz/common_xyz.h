@@ -5,8 +5,12 @@
 #include "common_xyz/common_xyz_compat.h"
 #include "engine/core/lane.h"
 
-/* Registers the engine's parameters under the component's name. */
-int mca_common_xyz_register(const mca_base_component_t *component);
+#define MCA_COMMON_XYZ_SIZE_FITS(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
+
+/* Whether the running Open MPI is laid out as the one that xyz was built for. If not, says so. */
+bool mca_common_xyz_fits(const char *component, bool own_sizes_fit);
+
+int mca_common_xyz_register(void);
 
 /* Whether the user's `btl` or `mtl` parameter lists xyz. Installing it changes nothing otherwise.
  */
@@ -21,6 +25,9 @@ xyz_engine_t *mca_common_xyz_engine(void);
 
 /* Once the PML is chosen, warns if it is not one that uses the component that was named. */
 void mca_common_xyz_expect_pml(void);
+
+/* Waits until the peer has what was sent to it. The peer itself stays, for it may come back. */
+void mca_common_xyz_flush(const opal_proc_t *proc);
 
 static inline xyz_name_t mca_common_xyz_name(const opal_proc_t *proc)
 {

@@ -10,23 +10,60 @@
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/proc.h"
 
-/* Whether the CPU may copy the convertor's bytes as they are. */
-static inline bool mca_common_xyz_is_host_data(const opal_convertor_t *convertor)
+#if OPAL_MAJOR_VERSION >= 5
+
+#include "opal/mca/accelerator/accelerator.h"
+
+#define MCA_COMMON_XYZ_DEVICE_FLAGS (CONVERTOR_ACCELERATOR | CONVERTOR_ACCELERATOR_UNIFIED)
+#define MCA_COMMON_XYZ_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
+
+/* ob1 offers a contiguous receive buffer for registration without having asked what it is. */
+static inline bool mca_common_xyz_is_host_address(const void *address)
 {
-    uint32_t device = CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED;
-    return (convertor->flags & (CONVERTOR_HOMOGENEOUS | device)) == CONVERTOR_HOMOGENEOUS;
+    int device;
+    uint64_t flags;
+    return opal_accelerator.check_addr(address, &device, &flags) <= 0;
 }
 
 /* Calls the function that is registered for a BTL tag. */
-static inline void mca_common_xyz_btl_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
-                                              mca_btl_base_segment_t *segment)
+static inline void mca_common_xyz_btl_deliver(mca_btl_base_module_t *btl, void *endpoint,
+                                              mca_btl_base_tag_t tag, mca_btl_base_segment_t *segment)
 {
+    const mca_btl_active_message_callback_t *target = &mca_btl_base_active_message_trigger[tag];
+    mca_btl_base_receive_descriptor_t descriptor = {
+        .endpoint = endpoint, .des_segments = segment, .des_segment_count = 1, .tag = tag, .cbdata = target->cbdata};
+    target->cbfunc(btl, &descriptor);
+}
+
+#else
+
+#define MCA_COMMON_XYZ_DEVICE_FLAGS (CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED)
+#define MCA_COMMON_XYZ_REMOTE_COMPLETION 0
+
+static inline bool mca_common_xyz_is_host_address(const void *address)
+{
+    (void)address;
+    return true; /* ob1 has asked the convertor */
+}
+
+static inline void mca_common_xyz_btl_deliver(mca_btl_base_module_t *btl, void *endpoint,
+                                              mca_btl_base_tag_t tag, mca_btl_base_segment_t *segment)
+{
+    (void)endpoint;
     const mca_btl_active_message_callback_t *target = &mca_btl_base_active_message_trigger[tag];
     mca_btl_base_descriptor_t descriptor;
     descriptor.des_segments = segment;
     descriptor.des_segment_count = 1;
     descriptor.des_flags = 0;
     target->cbfunc(btl, tag, &descriptor, target->cbdata);
+}
+
+#endif
+
+/* Whether the CPU may copy the convertor's bytes as they are. */
+static inline bool mca_common_xyz_is_host_data(const opal_convertor_t *convertor)
+{
+    return (convertor->flags & (CONVERTOR_HOMOGENEOUS | MCA_COMMON_XYZ_DEVICE_FLAGS)) == CONVERTOR_HOMOGENEOUS;
 }
 
 #endif

@@ -9,9 +9,69 @@
 #include "ompi/mca/mtl/mtl.h"
 #include "ompi/message/message.h"
 
+#if OMPI_MAJOR_VERSION >= 5
+
+#include "ompi/mca/bml/base/base.h"
+#include "ompi/runtime/params.h"
+
+#define MCA_COMMON_XYZ_MTL_FLAGS MCA_MTL_BASE_FLAG_SUPPORTS_EXT_CID
+
+/* Defines the component's init function around `start`, which takes no arguments. One-sided needs
+ * BTLs, and with cm alone nobody else starts them. cm cannot do fault tolerance. */
+#define MCA_COMMON_XYZ_MTL_INIT(name, start) \
+    static mca_mtl_base_module_t *name(bool progress_threads, bool mpi_threads, bool *accelerators) \
+    { \
+        *accelerators = false; \
+        if (mca_common_xyz_tolerates_faults() || mca_bml_base_init(progress_threads, mpi_threads) != OMPI_SUCCESS) { \
+            return NULL; \
+        } \
+        return start(); \
+    }
+
+static inline bool mca_common_xyz_tolerates_faults(void)
+{
+#if OPAL_ENABLE_FT_MPI
+    return ompi_ftmpi_enabled;
+#else
+    return false;
+#endif
+}
+
+/* A communicator made from a group, as in a session, has no index that its ranks agree on. It has a
+ * number from the launcher instead, which the top bit keeps apart from the indexes. */
+static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
+{
+    return OMPI_COMM_IS_GLOBAL_INDEX(comm) ? comm->c_index : (uint32_t)comm->c_contextid.cid_base | 0x80000000U;
+}
+
+static inline bool mca_common_xyz_has_context(const ompi_communicator_t *comm)
+{
+    return OMPI_COMM_IS_GLOBAL_INDEX(comm) ||
+           (comm->c_contextid.cid_base <= UINT32_MAX && comm->c_contextid.cid_sub.u64 == 0);
+}
+
+#else
+
+#define MCA_COMMON_XYZ_MTL_FLAGS 0
+
+#define MCA_COMMON_XYZ_MTL_INIT(name, start) \
+    static mca_mtl_base_module_t *name(bool progress_threads, bool mpi_threads) \
+    { \
+        (void)progress_threads, (void)mpi_threads; \
+        return start(); \
+    }
+
 static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
 {
     return comm->c_contextid;
 }
+
+static inline bool mca_common_xyz_has_context(const ompi_communicator_t *comm)
+{
+    (void)comm;
+    return true;
+}
+
+#endif
 
 #endif

@@ -1,4 +1,4 @@
-/* The engine's parameters as MCA variables. Each is btl_xyz_NAME, with mtl_xyz_NAME as a synonym.
+/* The engine's parameters as MCA variables: btl_xyz_NAME and mtl_xyz_NAME are names for one value.
  * All are strings, so that the engine's parser judges them and not Open MPI's laxer one. */
 #include "common_xyz/common_xyz_private.h"
 #include "opal/mca/base/mca_base_var.h"
@@ -7,7 +7,7 @@
 
 static char *values[XYZ_PARAMETERS];
 
-int mca_common_xyz_register(const mca_base_component_t *component)
+int mca_common_xyz_register(void)
 {
     for (size_t i = 0; i < XYZ_PARAMETERS; i++) {
         const xyz_parameter_t *parameter = &xyz_parameters[i];
@@ -27,7 +27,6 @@ int mca_common_xyz_register(const mca_base_component_t *component)
         mca_base_var_register_synonym(index, "opal", "btl", "xyz", parameter->name, 0);
         mca_base_var_register_synonym(index, "ompi", "mtl", "xyz", parameter->name, 0);
     }
-    (void)component;
     return OPAL_SUCCESS;
 }
 

@@ -14,7 +14,7 @@ void mca_common_xyz_read_config(const char *component, xyz_config_t *config);
 
 /* common_xyz_pmix.c */
 void mca_common_xyz_abort_job(void);
-void mca_common_xyz_publish(const xyz_address_t *address);
+void mca_common_xyz_publish(xyz_address_t *address);
 bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *address);
 
 /* common_xyz_topology.c */

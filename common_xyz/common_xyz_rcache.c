@@ -46,17 +46,22 @@ void mca_common_xyz_rcache_open(void)
                                              .register_mem = add,
                                              .deregister_mem = remove_entry};
     cache = mca_rcache_base_module_create("grdma", NULL, &resources);
-    hooks = UNTRIED;
+    hooks = opal_leave_pinned == 1 ? UNTRIED : DISTRUSTED;
     mca_common_xyz_hooks_complete();
 }
 
-/* Judged at first use, so that libraries which MPI_Init loads after xyz have had their turn. */
 bool mca_common_xyz_rcache_is_on(void)
 {
-    if (cache != NULL && hooks == UNTRIED) {
-        hooks = opal_leave_pinned == 1 && mca_common_xyz_hooks_work() ? TRUSTED : DISTRUSTED;
+    return cache != NULL && hooks != DISTRUSTED;
+}
+
+/* Judged at first use, so that libraries which MPI_Init loads after xyz have had their turn. */
+static bool may_cache(void)
+{
+    if (hooks == UNTRIED) {
+        hooks = mca_common_xyz_hooks_work() ? TRUSTED : DISTRUSTED;
     }
-    return cache != NULL && hooks == TRUSTED;
+    return hooks == TRUSTED;
 }
 
 xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *base, size_t length,
@@ -64,7 +69,7 @@ xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *b
 {
     (void)context;
     mca_rcache_base_registration_t *entry;
-    uint32_t flags = mca_common_xyz_rcache_is_on() ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    uint32_t flags = cache != NULL && may_cache() ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     device = registrar;
     if (cache == NULL || cache->rcache_register(cache, base, length, flags, (int32_t)access,
                                                 &entry) != OPAL_SUCCESS) {

@@ -1,23 +1,88 @@
-dnl Finds the installed Open MPI, and decides where xyz goes.
+dnl Finds the installed Open MPI and its internal headers, and decides where xyz goes.
 AC_DEFUN([XYZ_FIND_OMPI], [
-AC_PATH_PROG([OMPI_INFO], [ompi_info])
-AS_IF([test -z "$OMPI_INFO"],
-    [AC_MSG_ERROR([Open MPI is missing. Install openmpi-bin and libopenmpi-dev (Debian).])])
+AC_ARG_WITH([ompi], [AS_HELP_STRING([--with-ompi=PREFIX],
+    [the Open MPI to build for (default: the one on the PATH)])])
+AC_ARG_WITH([ompi-source], [AS_HELP_STRING([--with-ompi-source=FOLDER],
+    [its unpacked source, if it was installed without internal headers])])
 
-xyz_ompi_path() {
-    "$OMPI_INFO" --parsable --path "$[]1" | sed -n "s/^path:$[]1://p"
+AS_CASE([$with_ompi],
+    [""|yes], [AC_PATH_PROG([OMPI_INFO], [ompi_info])],
+    [OMPI_INFO=$with_ompi/bin/ompi_info])
+AS_IF([test ! -x "$OMPI_INFO"],
+    [AC_MSG_ERROR([cannot find ${OMPI_INFO:-ompi_info}. Install openmpi-bin and libopenmpi-dev (Debian), or give --with-ompi=PREFIX.])])
+
+xyz_ask() {
+    "$OMPI_INFO" --parsable $[]1 2>/dev/null | sed -n "s/^$[]2://p"
 }
-xyz_incdir=$(xyz_ompi_path incdir)
-AS_IF([test ! -f "$xyz_incdir/openmpi/opal_config.h"],
-    [AC_MSG_ERROR([Open MPI's internal headers are missing. Install libopenmpi-dev (Debian).])])
-AC_SUBST([OMPI_CPPFLAGS], ["-isystem $xyz_incdir -isystem $xyz_incdir/openmpi"])
-AC_SUBST([OMPI_LDFLAGS], ["-L$(xyz_ompi_path libdir)"])
+xyz_version=$(xyz_ask "" ompi:version:full)
+AS_CASE([$xyz_version],
+    [4.1.*|5.0.*], [],
+    [[[0-4]].*], [AC_MSG_ERROR([Open MPI $xyz_version is too old. xyz needs 4.1 or 5.0: install one, and give --with-ompi=PREFIX.])],
+    [AC_MSG_ERROR([Open MPI ${xyz_version:-of an unknown version} is not supported: its internals differ from those of 4.1 and 5.0. Use a later xyz, or give --with-ompi=PREFIX of a 4.1 or 5.0.])])
+xyz_incdir=$(xyz_ask "--path incdir" path:incdir)
+OMPI_LDFLAGS="-L$(xyz_ask "--path libdir" path:libdir)"
+AS_IF([test -n "$with_ompi_source"], [XYZ_HEADERS_FROM_SOURCE], [XYZ_INSTALLED_HEADERS])
+XYZ_CHECK_HEADERS
+XYZ_CHOOSE_FOLDERS
+AC_SUBST([OMPI_CPPFLAGS])
+AC_SUBST([OMPI_LDFLAGS])
+AC_SUBST([OMPI_LIBS])
+])
 
+AC_DEFUN([XYZ_INSTALLED_HEADERS], [
+AS_IF([test ! -f "$xyz_incdir/openmpi/opal_config.h"],
+    [AC_MSG_ERROR([this Open MPI has no internal headers. Install libopenmpi-dev (Debian), or give --with-ompi-source=FOLDER with the source of version $xyz_version.])])
+OMPI_CPPFLAGS="-isystem $xyz_incdir -isystem $xyz_incdir/openmpi"
+OMPI_LDFLAGS="$OMPI_LDFLAGS -Wl,-z,defs"
+OMPI_LIBS=-lhwloc
+AS_CASE([$xyz_version], [5.*], [
+    dnl 5.0 leaves out two headers that its others include; ours are found only if they are missing.
+    OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common_xyz/missing"
+    OMPI_CPPFLAGS="$OMPI_CPPFLAGS $(pkg-config --cflags pmix 2>/dev/null | sed 's/-I/-isystem /g')"
+    OMPI_LIBS="$OMPI_LIBS $(pkg-config --libs pmix 2>/dev/null || echo -lpmix)"])
+])
+
+dnl hwloc and PMIx may be Open MPI's bundled ones, so they are reached through its library.
+AC_DEFUN([XYZ_HEADERS_FROM_SOURCE], [
 AS_IF([test "$prefix" = NONE],
-    [componentdir=$(xyz_ompi_path pkglibdir)
-     helpdir=$(xyz_ompi_path pkgdatadir)],
-    [componentdir='${libdir}/openmpi'
-     helpdir='${datadir}/xyz'])
+    [AC_MSG_ERROR([--with-ompi-source needs a --prefix, so that Open MPI's installation is left unchanged.])])
+AC_MSG_NOTICE([running Open MPI's configure for its headers; this takes a few minutes])
+OMPI_CPPFLAGS=$("$srcdir/config/ompi-headers" "$OMPI_INFO" "$with_ompi_source" ompi-headers) ||
+    AC_MSG_ERROR([cannot make Open MPI's internal headers.])
+])
+
+AC_DEFUN([XYZ_CHECK_HEADERS], [
+xyz_saved=$CPPFLAGS
+CPPFLAGS="$CPPFLAGS $OMPI_CPPFLAGS -D_GNU_SOURCE"
+AC_CHECK_HEADER([opal/mca/hwloc/hwloc-internal.h], [],
+    [AC_MSG_ERROR([hwloc's headers are missing. Install libhwloc-dev (Debian) or hwloc-devel, or add their folder to CPPFLAGS.])],
+    [#include "opal_config.h"])
+AC_CHECK_DECL([hwloc_distances_release], [],
+    [AC_MSG_ERROR([this Open MPI uses hwloc 1. xyz needs one that was built with hwloc 2.0 or later.])],
+    [#include "opal_config.h"
+     #include "opal/mca/hwloc/hwloc-internal.h"])
+AC_CHECK_HEADER([opal/mca/btl/btl.h], [],
+    [AC_MSG_ERROR([Open MPI's headers do not compile; config.log says why. They need libpmix-dev, libevent-dev and pkg-config (Debian), or those headers' folders in CPPFLAGS.])],
+    [#include "opal_config.h"])
+CPPFLAGS=$xyz_saved
+])
+
+dnl A launcher may send ranks to look elsewhere than ompi_info does, as on Debian 13, where a line
+dnl in PMIx's parameter file replaces the search path. Links are then put where ranks do look.
+AC_DEFUN([XYZ_CHOOSE_FOLDERS], [
+linkdir=
+AS_IF([test "$prefix" = NONE], [
+    componentdir=$(xyz_ask "--path pkglibdir" path:pkglibdir)
+    helpdir=$(xyz_ask "--path pkgdatadir" path:pkgdatadir)
+    xyz_searched=$(env -u OMPI_MCA_mca_base_component_path OMPI_ALLOW_RUN_AS_ROOT=1 \
+        OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 timeout 60 "$(dirname "$OMPI_INFO")/mpirun" -n 1 env \
+        </dev/null 2>/dev/null | sed -n 's/^OMPI_MCA_mca_base_component_path=//p')
+    AS_CASE([:$xyz_searched:], [::|*:$componentdir:*|*:SYSTEM_DEFAULT:*], [], [linkdir=${xyz_searched%%:*}])
+], [
+    componentdir='${libdir}/openmpi'
+    helpdir='${datadir}/xyz'
+])
 AC_SUBST([componentdir])
 AC_SUBST([helpdir])
+AC_SUBST([linkdir])
 ])

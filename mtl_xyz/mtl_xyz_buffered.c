@@ -1,6 +1,6 @@
 /* MPI_Bsend_init. When such a request is started again, pml/cm sends its old copy of the data, or
  * reads past the user's buffer. This request takes its place, and starts a plain buffered send. */
-#include "mtl_xyz/mtl_xyz.h"
+#include "mtl_xyz.h"
 
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/pml.h"

@@ -1,10 +1,11 @@
-#include "mtl_xyz/mtl_xyz.h"
+#include "mtl_xyz.h"
 
 #define PRIORITY 60 /* above ob1 and UCX: the user has asked for it by name */
 
 static int register_parameters(void)
 {
-    return mca_common_xyz_register(&mca_mtl_xyz_component.mtl_version);
+    bool fits = mca_common_xyz_fits("mtl", MCA_COMMON_XYZ_SIZE_FITS(ompi_communicator_t) && MCA_COMMON_XYZ_SIZE_FITS(ompi_group_t) && MCA_COMMON_XYZ_SIZE_FITS(ompi_request_t) && MCA_COMMON_XYZ_SIZE_FITS(ompi_message_t));
+    return fits ? mca_common_xyz_register() : OMPI_ERR_NOT_AVAILABLE;
 }
 
 static int query(mca_base_module_t **module, int *priority)
@@ -15,13 +16,14 @@ static int query(mca_base_module_t **module, int *priority)
     return *module != NULL ? OMPI_SUCCESS : OMPI_ERR_NOT_AVAILABLE;
 }
 
-static mca_mtl_base_module_t *init(bool progress_threads, bool mpi_threads)
+static mca_mtl_base_module_t *start(void)
 {
-    (void)progress_threads, (void)mpi_threads;
     mca_mtl_xyz_open(mca_common_xyz_acquire("mtl"));
     mca_common_xyz_expect_pml();
     return &mca_mtl_xyz.super;
 }
+
+MCA_COMMON_XYZ_MTL_INIT(init, start)
 
 mca_mtl_base_component_t mca_mtl_xyz_component = {
     .mtl_version = {MCA_MTL_BASE_VERSION_2_0_0, .mca_component_name = "xyz",

@@ -1,5 +1,5 @@
 /* The module's limits, peers and life cycle. */
-#include "mtl_xyz/mtl_xyz.h"
+#include "mtl_xyz.h"
 
 #include <limits.h>
 
@@ -20,17 +20,19 @@ static int add_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_
     return OMPI_SUCCESS;
 }
 
-/* Peers stay until the engine ends: what was sent to one may still be on its way. */
 static int del_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_t **procs)
 {
-    (void)mtl, (void)count, (void)procs;
+    (void)mtl;
+    for (size_t i = 0; i < count; i++) {
+        mca_common_xyz_flush(&procs[i]->super);
+    }
     return OMPI_SUCCESS;
 }
 
 static int add_comm(mca_mtl_base_module_t *mtl, struct ompi_communicator_t *comm)
 {
-    (void)mtl, (void)comm;
-    return OMPI_SUCCESS;
+    (void)mtl;
+    return mca_common_xyz_has_context(comm) ? OMPI_SUCCESS : OMPI_ERR_NOT_SUPPORTED;
 }
 
 /* The next communicator may get the same address. */
@@ -81,6 +83,7 @@ void mca_mtl_xyz_open(xyz_engine_t *engine)
         .mtl_max_contextid = INT_MAX,
         .mtl_max_tag = INT_MAX,
         .mtl_request_size = sizeof(mca_mtl_xyz_request_t) - sizeof(mca_mtl_request_t),
+        .mtl_flags = MCA_COMMON_XYZ_MTL_FLAGS,
         .mtl_add_procs = add_procs,
         .mtl_del_procs = del_procs,
         .mtl_finalize = finalize,

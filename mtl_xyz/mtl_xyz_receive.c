@@ -1,4 +1,4 @@
-#include "mtl_xyz/mtl_xyz.h"
+#include "mtl_xyz.h"
 
 /* A blocking receive polls this often by itself, which spares a quick reply the cost of cm's wait. */
 #define EARLY_POLLS 256

@@ -1,4 +1,4 @@
-#include "mtl_xyz/mtl_xyz.h"
+#include "mtl_xyz.h"
 
 typedef struct {
     xyz_send_t send;

@@ -2,6 +2,7 @@
 
 #include "engine/core/atomic.h"
 #include "engine/core/copy.h"
+#include "engine/core/flow.h"
 #include "engine/core/self.h"
 #include "engine/core/system.h"
 #include "engine/shm/shm.h"
@@ -134,17 +135,43 @@ unsigned xyz_engine_progress(xyz_engine_t *engine)
     return events;
 }
 
-void xyz_engine_drain(xyz_engine_t *engine)
+static void wait_until(xyz_engine_t *engine, bool (*is_done)(xyz_engine_t *, xyz_name_t), xyz_name_t name)
 {
-    bool drained = engine->verbs == NULL;
-    while (!drained) {
+    for (;;) {
+        xyz_lock(engine);
+        bool done = is_done(engine, name);
+        xyz_unlock(engine);
+        if (done) {
+            return;
+        }
         if (xyz_engine_progress(engine) == 0) {
             sched_yield();
         }
-        xyz_lock(engine);
-        drained = engine->verbs->drained(engine->verbs);
-        xyz_unlock(engine);
     }
+}
+
+static bool is_flushed(xyz_engine_t *engine, xyz_name_t name)
+{
+    const xyz_peer_t *peer = xyz_map_get(&engine->peers, name);
+    return peer == NULL || peer->flow == NULL || xyz_flow_unacked(peer->flow) == 0;
+}
+
+static bool is_drained(xyz_engine_t *engine, xyz_name_t unused)
+{
+    (void)unused;
+    bool shm = engine->shm == NULL || engine->shm->drained(engine->shm);
+    bool verbs = engine->verbs == NULL || engine->verbs->drained(engine->verbs);
+    return shm && verbs;
+}
+
+void xyz_engine_flush(xyz_engine_t *engine, xyz_name_t name)
+{
+    wait_until(engine, is_flushed, name);
+}
+
+void xyz_engine_drain(xyz_engine_t *engine)
+{
+    wait_until(engine, is_drained, 0);
 }
 
 void xyz_engine_destroy(xyz_engine_t *engine)

@@ -16,6 +16,7 @@
 
 typedef struct xyz_engine xyz_engine_t;
 typedef struct xyz_peer xyz_peer_t;
+struct xyz_region;
 
 /* Takes one message. The data is 8-byte aligned and valid until the handler returns. A handler may
  * drop the lock for a while: no other message is delivered meanwhile. */
@@ -32,9 +33,12 @@ typedef struct xyz_transport {
     /* Gives the peer its lane and mover, or returns false. */
     bool (*reach)(struct xyz_transport *self, xyz_peer_t *peer, const xyz_address_t *address);
     unsigned (*poll)(struct xyz_transport *self);
-    /* Whether nothing would be lost by closing now. May be NULL. */
+    /* Whether nothing would be lost by closing now. */
     bool (*drained)(struct xyz_transport *self);
     void (*close)(struct xyz_transport *self);
+    /* For networks: put a key in a region's handle if that is cheap, and take it back. */
+    void (*pin_region)(struct xyz_transport *self, struct xyz_region *region);
+    void (*unpin_region)(struct xyz_transport *self, struct xyz_region *region);
 } xyz_transport_t;
 
 struct xyz_engine {
@@ -61,7 +65,9 @@ xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *conf
 void xyz_engine_destroy(xyz_engine_t *engine);
 unsigned xyz_engine_progress(xyz_engine_t *engine);
 
-/* Progresses until peers have all that was sent to them. Call it unlocked, before destroy. */
+/* Progress until one peer has all that was sent to it, or until all have and the engine may be
+ * destroyed. Call them unlocked. */
+void xyz_engine_flush(xyz_engine_t *engine, xyz_name_t name);
 void xyz_engine_drain(xyz_engine_t *engine);
 
 void xyz_lock_contended(xyz_engine_t *engine);

@@ -1,7 +1,5 @@
 #include "engine/core/region.h"
 
-#include "engine/verbs/verbs.h"
-
 void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
                      unsigned access, const xyz_peer_t *user)
 {
@@ -15,14 +13,14 @@ void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffe
     };
     bool over_network = user != NULL ? user->flow != NULL : engine->counters.srq_peers != 0;
     if (over_network && buffer->layout == NULL && (access & XYZ_ACCESS_REMOTE_READ)) {
-        xyz_verbs_pin_region(engine->verbs, region);
+        engine->verbs->pin_region(engine->verbs, region);
     }
 }
 
 void xyz_region_close(xyz_engine_t *engine, xyz_region_t *region)
 {
     if (region->pin != NULL) {
-        xyz_verbs_unpin_region(engine->verbs, region);
+        engine->verbs->unpin_region(engine->verbs, region);
     }
     xyz_ids_remove(&engine->ids, region->handle.id);
 }

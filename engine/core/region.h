@@ -19,7 +19,7 @@ typedef struct {
     uint32_t flags;
 } xyz_handle_t;
 
-typedef struct {
+typedef struct xyz_region {
     xyz_handle_t handle;
     xyz_buffer_t buffer;
     unsigned access; /* XYZ_ACCESS_REMOTE_* */

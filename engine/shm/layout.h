@@ -41,6 +41,7 @@ typedef struct {
     uint64_t secret;
     uint32_t ring_count;
     _Atomic uint32_t rings_taken;
+    atomic_bool closed; /* the owner has finalized */
     xyz_cma_job_t jobs[XYZ_CMA_JOBS];
     xyz_ring_t inbox;
     xyz_ring_t rings[];

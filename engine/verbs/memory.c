@@ -1,6 +1,5 @@
 /* Pinning users' memory, within the budget. The host's cache decides what stays pinned. */
 #include "engine/verbs/state.h"
-#include "engine/verbs/verbs.h"
 
 #include <errno.h>
 
@@ -40,11 +39,6 @@ static void remove_pin(xyz_registrar_t *registrar, xyz_pin_t *pin)
     ibv_dereg_mr(mr);
 }
 
-void xyz_memory_open(xyz_verbs_t *verbs)
-{
-    verbs->registrar = (xyz_registrar_t){.add = add, .remove = remove_pin};
-}
-
 xyz_pin_t *xyz_memory_pin(xyz_verbs_t *verbs, void *base, size_t length, unsigned access)
 {
     const xyz_engine_t *engine = verbs->engine;
@@ -59,7 +53,7 @@ void xyz_memory_unpin(xyz_verbs_t *verbs, xyz_pin_t *pin)
     verbs->engine->host.unpin(verbs->engine->host.context, pin);
 }
 
-void xyz_verbs_pin_region(xyz_transport_t *transport, xyz_region_t *region)
+static void pin_region(xyz_transport_t *transport, xyz_region_t *region)
 {
     xyz_verbs_t *verbs = xyz_verbs_of(transport);
     size_t length = region->buffer.length;
@@ -75,9 +69,16 @@ void xyz_verbs_pin_region(xyz_transport_t *transport, xyz_region_t *region)
     }
 }
 
-void xyz_verbs_unpin_region(xyz_transport_t *transport, xyz_region_t *region)
+static void unpin_region(xyz_transport_t *transport, xyz_region_t *region)
 {
     xyz_verbs_t *verbs = xyz_verbs_of(transport);
     verbs->region_bytes -= region->buffer.length;
     xyz_memory_unpin(verbs, region->pin);
+}
+
+void xyz_memory_open(xyz_verbs_t *verbs)
+{
+    verbs->registrar = (xyz_registrar_t){.add = add, .remove = remove_pin};
+    verbs->transport.pin_region = pin_region;
+    verbs->transport.unpin_region = unpin_region;
 }

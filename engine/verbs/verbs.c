@@ -106,7 +106,7 @@ xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
         free(verbs);
         return NULL;
     }
-    verbs->transport = (xyz_transport_t){reach, xyz_verbs_poll, drained, close_transport};
+    verbs->transport = (xyz_transport_t){.reach = reach, .poll = xyz_verbs_poll, .drained = drained, .close = close_transport};
     verbs->engine = engine;
     address->transports |= XYZ_TRANSPORT_SRQ;
     address->port = verbs->service.address;
