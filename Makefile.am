@@ -34,12 +34,21 @@ dist_help_DATA = help-files/help-xyz.txt
 install_components = install-componentLTLIBRARIES
 $(install_components): install-corelibLTLIBRARIES
 
+if XYZ_OWN_PREFIX
+help_DATA = env.sh
+endif
+CLEANFILES = env.sh
+
+env.sh: Makefile
+	$(AM_V_GEN){ echo '# Source this file to let Open MPI find xyz.'; \
+	  echo "export OMPI_MCA_mca_base_component_path='$(componentdir):SYSTEM_DEFAULT:USER_DEFAULT'"; \
+	  test -z "$(pmixdir)" || echo "export PMIX_MCA_mca_base_component_path='$(pmixdir)'"; } >$@
+
 install-data-hook:
-	test -z "$(linkdir)" || { $(MKDIR_P) "$(DESTDIR)$(linkdir)" && \
-	    ln -sf "$(componentdir)/mca_btl_xyz.so" "$(componentdir)/mca_mtl_xyz.so" "$(DESTDIR)$(linkdir)"; }
+	$(srcdir)/config/pmix-path hide "$(DESTDIR)$(pmixconf)"
 
 uninstall-hook:
-	test -z "$(linkdir)" || rm -f "$(DESTDIR)$(linkdir)"/mca_[bm]tl_xyz.so
+	$(srcdir)/config/pmix-path restore "$(DESTDIR)$(pmixconf)"
 	test ! -d "$(DESTDIR)$(corelibdir)" || rmdir "$(DESTDIR)$(corelibdir)"
 
 distclean-local:
@@ -52,4 +61,4 @@ dist-hook:
 	find "$(distdir)" \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \
 	    -prune -exec rm -rf {} +
 
-# include $(srcdir)/tests/unit/unit.am
+include $(srcdir)/tests/unit/unit.am

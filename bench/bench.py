@@ -12,7 +12,7 @@ from statistics import geometric_mean, median
 import contenders
 import plot
 from contenders import Contender, Job
-from ratios import Ratio, Round, boundary, compare, placement
+from ratios import PLACEMENTS, Ratio, Round, compare, placement
 
 Figure = tuple[str, int]
 Results = dict[Figure, list[Round]]
@@ -62,12 +62,11 @@ def summarize(
     everyone: list[Contender], results: Results, where: str, least: int
 ) -> dict[str, dict[str, Ratio]]:
     """For each comparison, the figures that have enough pairs in that placement."""
-    limit = boundary([samples for rounds in results.values() for samples in rounds])
     return {
         title: {
             label(figure): ratio
             for figure, rounds in results.items()
-            if (ratio := compare(rounds, name, peers, where, limit)) and ratio.pairs >= least
+            if (ratio := compare(rounds, name, peers, where)) and ratio.pairs >= least
         }
         for title, (name, peers) in comparisons(everyone).items()
     }
@@ -98,14 +97,13 @@ def show(title: str, points: dict[str, Ratio]) -> None:
 
 def report(everyone: list[Contender], results: Results, least: int, output: Path) -> None:
     rounds = [samples for each in results.values() for samples in each]
-    limit = boundary(rounds)
     document: dict[str, object] = {"contenders": [each.name for each in everyone]}
     output.mkdir(parents=True, exist_ok=True)
-    for where in "near", "far":
+    for where in PLACEMENTS:
         series = summarize(everyone, results, where, least)
-        if not any(series.values()):
+        if not all(series.values()):
             continue
-        line = median(s.probes[0] for r in rounds for s in r.values() if placement(limit, s) == where)
+        line = median(s.probes[0] for r in rounds for s in r.values() if placement(s) == where)
         for title, points in series.items():
             show(f"{title}; CPUs {where} ({line:.0f} ns per cache line)", points)
         document[where] = {
@@ -143,7 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add = parser.add_argument
     add("figures", nargs="*", default=list(SETS), help=f"{', '.join(SETS)} or KIND:BYTES")
-    add("--prefix", type=Path, required=True, help="where xyz is installed (default: built anew)")
+    add("--prefix", type=Path, help="where xyz is installed (default: a fresh build)")
     add("--peer", type=Path, action="append", default=[], help="another Open MPI's prefix")
     add("--pairs", type=int, default=15, help="paired rounds that each ratio needs (15)")
     add("--milliseconds", type=int, default=6, help="length of one round (6)")
@@ -162,7 +160,7 @@ def main() -> None:
             run_launch(everyone, Path(folder), options.milliseconds, pending)
             lacking = [
                 {f: r for f, r in results.items() if any(label(f) not in p for p in series)}
-                for where in ("near", "far")
+                for where in PLACEMENTS
                 for series in [summarize(everyone, results, where, options.pairs).values()]
             ]
             pending = min(lacking, key=len)

@@ -4,7 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 SOURCE = Path(__file__).with_name("measure.c")
@@ -19,7 +19,6 @@ class Contender:
     compiler: str
     launch: list[str]
     family: str  # "xyz", "stock" for Open MPI's own shared memory, or "other"
-    environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,18 +55,19 @@ def open_mpi_peers(folder: str, verbs: bool) -> list[Contender]:
     return peers
 
 
-def find(prefix: Path, other_prefixes: list[Path], verbs: bool) -> list[Contender]:
-    """xyz as installed under `prefix`, and every peer that this machine has."""
+def find(prefix: Path | None, other_prefixes: list[Path], verbs: bool) -> list[Contender]:
+    """xyz as installed under `prefix` or else in Open MPI, and every peer that this machine has."""
     mpirun = shutil.which("mpirun")
     if mpirun is None:
         raise SystemExit("bench: mpirun is missing. Run scripts/quickstart first.")
     folder = os.path.dirname(mpirun)
-    path = {"OMPI_MCA_mca_base_component_path": f"{prefix}/lib/openmpi:SYSTEM_DEFAULT"}
+    finding = ["sh", "-c", '. "$0" && exec "$@"', f"{prefix}/share/xyz/env.sh"] if prefix else []
     contenders = []
     for component, pml in ("btl", "ob1"), ("mtl", "cm"):
-        launch = [mpirun, *f"-n 2 --bind-to core --mca {component} xyz --mca pml {pml}".split()]
+        flags = f"-n 2 --bind-to core --mca {component} xyz --mca pml {pml}".split()
+        launch = [*finding, mpirun, *flags]
         launch += ["--mca", "btl_xyz_transports", "srq"] if verbs else []
-        contenders.append(Contender(f"{component}/xyz", f"{folder}/mpicc", launch, "xyz", path))
+        contenders.append(Contender(f"{component}/xyz", f"{folder}/mpicc", launch, "xyz"))
     contenders += open_mpi_peers(folder, verbs)
     for other in other_prefixes:
         contenders += open_mpi_peers(f"{other}/bin", verbs)
@@ -81,7 +81,8 @@ def find(prefix: Path, other_prefixes: list[Path], verbs: bool) -> list[Contende
 def compile_for(contender: Contender, folder: Path) -> Path:
     program = folder / contender.compiler.replace("/", "_")
     if not program.exists():
-        command = [contender.compiler, "-O2", "-w", "-D_GNU_SOURCE", str(SOURCE), "-o", str(program)]
+        command = [contender.compiler, "-O2", "-w", "-D_GNU_SOURCE", str(SOURCE)]
+        command += ["-o", str(program)]
         subprocess.run(command, check=True, env={"OMPI_CC": "cc", **os.environ})
     return program
 
@@ -95,7 +96,7 @@ class Job:
         line.write_bytes(bytes(64))
         address = folder / "socket"
         arguments = [address, line, milliseconds, "multiple" if threads else "single"]
-        environment = {**os.environ, **contender.environment}
+        environment = dict(os.environ)
         environment.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(str(address))
@@ -112,6 +113,7 @@ class Job:
                 raise SystemExit(f"bench: {self.name} did not start.") from None
         address.unlink()
         line.unlink()
+        self.measure("latency", 8)  # the first figure would pay for setting up
 
     def measure(self, kind: str, size: int) -> Sample:
         for rank in self.ranks:

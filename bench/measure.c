@@ -201,7 +201,9 @@ int main(int argc, char **argv)
         fputs("This program is run by scripts/bench.\n", stderr);
         return 2;
     }
-    MPI_Init_thread(NULL, NULL, strcmp(argv[4], "multiple") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    MPI_Init_thread(NULL, NULL,
+                    strcmp(argv[4], "multiple") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
+                    &provided);
     MPI_Comm_rank(WORLD, &rank);
     line = mmap(NULL, sizeof(*line), PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[2], O_RDWR), 0);
     out = aligned_alloc(4096, BUFFER);

@@ -7,7 +7,10 @@ from statistics import median
 from contenders import Sample
 
 Round = dict[str, Sample]  # by contender, all taken within moments of each other
-FAR = 1.8  # a probe this many times the run's fastest means that the CPUs are far apart
+
+# Placements of the two CPUs, by the most nanoseconds that a cache line takes between them.
+PLACEMENTS = {"siblings": 45, "near": 150, "far": math.inf}
+AGREEMENT = 1.5
 
 
 @dataclass
@@ -21,18 +24,11 @@ class Ratio:
     pairs: int
 
 
-def boundary(rounds: list[Round]) -> float:
-    """The probe time that separates near from far."""
-    probes = sorted(p for samples in rounds for s in samples.values() for p in s.probes)
-    return FAR * probes[len(probes) // 50]
-
-
-def placement(limit: float, *samples: Sample) -> str | None:
+def placement(*samples: Sample) -> str | None:
     """None if the probes disagree: a CPU moved, or something else ran."""
     probes = [probe for sample in samples for probe in sample.probes]
-    if max(probes) < limit:
-        return "near"
-    return "far" if min(probes) >= limit and max(probes) < FAR * min(probes) else None
+    names = {next(name for name, most in PLACEMENTS.items() if probe < most) for probe in probes}
+    return names.pop() if len(names) == 1 and max(probes) < AGREEMENT * min(probes) else None
 
 
 def interval(values: list[float]) -> tuple[float, float]:
@@ -45,16 +41,14 @@ def interval(values: list[float]) -> tuple[float, float]:
     return ordered[cut], ordered[-1 - cut]
 
 
-def compare(
-    rounds: list[Round], name: str, peers: list[str], where: str, limit: float
-) -> Ratio | None:
+def compare(rounds: list[Round], name: str, peers: list[str], where: str) -> Ratio | None:
     """The median ratio to the best of the peers, which is the one that gives the highest."""
     ratios = []
     for peer in peers:
         pairs = [
             (samples[name].nanoseconds, samples[peer].nanoseconds)
             for samples in rounds
-            if placement(limit, samples[name], samples[peer]) == where
+            if placement(samples[name], samples[peer]) == where
         ]
         if not pairs:
             return None

@@ -119,7 +119,9 @@ static int start_transfer(caller_t caller, bool is_put, uint64_t remote_address,
 static int start_atomic(caller_t caller, uint64_t remote_address, const handle_t *remote_handle,
                         xyz_atomic_operation_t what, uint64_t operand, uint64_t compare, int flags)
 {
-    if (what == XYZ_ATOMIC_OPERATIONS || (flags & MCA_BTL_ATOMIC_FLAG_FLOAT)) {
+    uint32_t width = flags & MCA_BTL_ATOMIC_FLAG_32BIT ? 4 : 8;
+    /* osc/rdma then takes a lock. It has no handle for memory that it can reach by itself. */
+    if (what == XYZ_ATOMIC_OPERATIONS || (flags & MCA_BTL_ATOMIC_FLAG_FLOAT) || remote_handle == NULL || remote_address % width != 0) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
     xyz_atomic_t *atomic = &begin(caller)->atomic;
@@ -129,7 +131,7 @@ static int start_atomic(caller_t caller, uint64_t remote_address, const handle_t
                                     .operand = operand,
                                     .compare = compare,
                                     .operation = what,
-                                    .width = flags & MCA_BTL_ATOMIC_FLAG_32BIT ? 4 : 8};
+                                    .width = width};
     atomic->result = caller.local_address;
     xyz_lock(mca_btl_xyz.engine);
     xyz_atomic_start(mca_btl_xyz_peer(caller.endpoint), atomic, request);
@@ -201,7 +203,8 @@ static int compare_and_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, vo
 void mca_btl_xyz_open_rdma(mca_btl_xyz_module_t *module)
 {
     mca_btl_base_module_t *btl = &module->super;
-    btl->btl_flags |= MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS | MCA_COMMON_XYZ_REMOTE_COMPLETION;
+    btl->btl_flags |=
+        MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS | MCA_COMMON_XYZ_REMOTE_COMPLETION;
     btl->btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND |
                             MCA_BTL_ATOMIC_SUPPORTS_OR | MCA_BTL_ATOMIC_SUPPORTS_XOR |
                             MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP |

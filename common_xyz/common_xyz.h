@@ -42,7 +42,8 @@ XYZ_INLINE xyz_buffer_t mca_common_xyz_buffer(opal_convertor_t *convertor, size_
     if (length == 0) {
         return buffer;
     }
-    if (XYZ_UNLIKELY(opal_convertor_need_buffers(convertor) || !mca_common_xyz_is_host_data(convertor))) {
+    if (XYZ_UNLIKELY(opal_convertor_need_buffers(convertor) ||
+                     !mca_common_xyz_is_host_data(convertor))) {
         buffer.layout = convertor;
     } else {
         opal_convertor_get_current_pointer(convertor, (void **)&buffer.base);

@@ -27,11 +27,15 @@ static inline bool mca_common_xyz_is_host_address(const void *address)
 
 /* Calls the function that is registered for a BTL tag. */
 static inline void mca_common_xyz_btl_deliver(mca_btl_base_module_t *btl, void *endpoint,
-                                              mca_btl_base_tag_t tag, mca_btl_base_segment_t *segment)
+                                              mca_btl_base_tag_t tag,
+                                              mca_btl_base_segment_t *segment)
 {
     const mca_btl_active_message_callback_t *target = &mca_btl_base_active_message_trigger[tag];
-    mca_btl_base_receive_descriptor_t descriptor = {
-        .endpoint = endpoint, .des_segments = segment, .des_segment_count = 1, .tag = tag, .cbdata = target->cbdata};
+    mca_btl_base_receive_descriptor_t descriptor = {.endpoint = endpoint,
+                                                    .des_segments = segment,
+                                                    .des_segment_count = 1,
+                                                    .tag = tag,
+                                                    .cbdata = target->cbdata};
     target->cbfunc(btl, &descriptor);
 }
 
@@ -47,7 +51,8 @@ static inline bool mca_common_xyz_is_host_address(const void *address)
 }
 
 static inline void mca_common_xyz_btl_deliver(mca_btl_base_module_t *btl, void *endpoint,
-                                              mca_btl_base_tag_t tag, mca_btl_base_segment_t *segment)
+                                              mca_btl_base_tag_t tag,
+                                              mca_btl_base_segment_t *segment)
 {
     (void)endpoint;
     const mca_btl_active_message_callback_t *target = &mca_btl_base_active_message_trigger[tag];
@@ -63,7 +68,8 @@ static inline void mca_common_xyz_btl_deliver(mca_btl_base_module_t *btl, void *
 /* Whether the CPU may copy the convertor's bytes as they are. */
 static inline bool mca_common_xyz_is_host_data(const opal_convertor_t *convertor)
 {
-    return (convertor->flags & (CONVERTOR_HOMOGENEOUS | MCA_COMMON_XYZ_DEVICE_FLAGS)) == CONVERTOR_HOMOGENEOUS;
+    return (convertor->flags & (CONVERTOR_HOMOGENEOUS | MCA_COMMON_XYZ_DEVICE_FLAGS)) ==
+           CONVERTOR_HOMOGENEOUS;
 }
 
 #endif

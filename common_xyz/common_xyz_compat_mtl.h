@@ -19,10 +19,12 @@
 /* Defines the component's init function around `start`, which takes no arguments. One-sided needs
  * BTLs, and with cm alone nobody else starts them. cm cannot do fault tolerance. */
 #define MCA_COMMON_XYZ_MTL_INIT(name, start) \
-    static mca_mtl_base_module_t *name(bool progress_threads, bool mpi_threads, bool *accelerators) \
+    static mca_mtl_base_module_t *name(bool progress_threads, bool mpi_threads, \
+                                       bool *accelerators) \
     { \
         *accelerators = false; \
-        if (mca_common_xyz_tolerates_faults() || mca_bml_base_init(progress_threads, mpi_threads) != OMPI_SUCCESS) { \
+        if (mca_common_xyz_tolerates_faults() || \
+            mca_bml_base_init(progress_threads, mpi_threads) != OMPI_SUCCESS) { \
             return NULL; \
         } \
         return start(); \
@@ -41,7 +43,8 @@ static inline bool mca_common_xyz_tolerates_faults(void)
  * number from the launcher instead, which the top bit keeps apart from the indexes. */
 static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
 {
-    return OMPI_COMM_IS_GLOBAL_INDEX(comm) ? comm->c_index : (uint32_t)comm->c_contextid.cid_base | 0x80000000U;
+    return OMPI_COMM_IS_GLOBAL_INDEX(comm) ? comm->c_index
+                                           : (uint32_t)comm->c_contextid.cid_base | 0x80000000U;
 }
 
 static inline bool mca_common_xyz_has_context(const ompi_communicator_t *comm)

@@ -14,7 +14,8 @@ void mca_common_xyz_warn(const char *topic, const char *const arguments[XYZ_FAIL
 {
     const char *const *a = arguments;
     opal_show_help_add_dir(XYZ_HELP_DIR);
-    char *text = opal_show_help_string("help-xyz.txt", topic, true, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
+    char *text = opal_show_help_string("help-xyz.txt", topic, true, a[0], a[1], a[2], a[3], a[4],
+                                       a[5], a[6], a[7]);
     fputs(text != NULL ? text : topic, stderr);
     free(text);
 }
@@ -31,7 +32,8 @@ static void wait_for_turn(void)
     }
 }
 
-void mca_common_xyz_fail(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
+void mca_common_xyz_fail(void *context, const char *topic,
+                         const char *const arguments[XYZ_FAIL_ARGUMENTS])
 {
     (void)context;
     fflush(stdout);

@@ -67,11 +67,12 @@ static bool is_reported(change_t change)
 
 static bool are_reported(change_t first, change_t last)
 {
-    bool all = opal_mem_hooks_register_release(on_release, NULL) == OPAL_SUCCESS;
+    /* Never unregistered: another thread may be about to call it. */
+    int status = opal_mem_hooks_register_release(on_release, NULL);
+    bool all = status == OPAL_SUCCESS || status == OPAL_EXISTS;
     for (change_t change = first; all && change <= last; change++) {
         all = is_reported(change);
     }
-    opal_mem_hooks_unregister_release(on_release);
     return all;
 }
 

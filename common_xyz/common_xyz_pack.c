@@ -1,5 +1,6 @@
 /* Data that is not plain memory goes through Open MPI's convertor, a fragment at a time. Equal
- * blocks at a fixed stride are copied here instead, which for short ones is several times faster. */
+ * blocks at a fixed stride are copied here instead, which for short ones is several times faster.
+ */
 #include "common_xyz/common_xyz_private.h"
 #include "opal/datatype/opal_datatype_internal.h"
 
@@ -21,7 +22,8 @@ static bool is_strided(const opal_convertor_t *convertor, strided_t *shape)
     return element->count == 1 || convertor->count == 1;
 }
 
-XYZ_INLINE void move_blocks(char *packed, char *user, size_t block, ptrdiff_t stride, size_t count, bool pack)
+XYZ_INLINE void move_blocks(char *packed, char *user, size_t block, ptrdiff_t stride, size_t count,
+                            bool pack)
 {
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
@@ -32,14 +34,16 @@ XYZ_INLINE void move_blocks(char *packed, char *user, size_t block, ptrdiff_t st
 }
 
 /* The convertor's position is all the state there is; its stack is not kept up. */
-XYZ_INLINE size_t move(opal_convertor_t *convertor, strided_t shape, char *packed, size_t length, bool pack)
+XYZ_INLINE size_t move(opal_convertor_t *convertor, strided_t shape, char *packed, size_t length,
+                       bool pack)
 {
     length = xyz_min(length, convertor->local_size - convertor->bConverted);
     for (size_t left = length; left != 0;) {
         size_t inside = convertor->bConverted % shape.block;
         size_t count = left / shape.block;
         size_t bytes = count * shape.block;
-        char *user = shape.first + (ptrdiff_t)(convertor->bConverted / shape.block) * shape.stride + inside;
+        char *user =
+            shape.first + (ptrdiff_t)(convertor->bConverted / shape.block) * shape.stride + inside;
         if (inside != 0 || count == 0) {
             bytes = xyz_min(left, shape.block - inside);
             move_blocks(packed, user, bytes, 0, 1, pack);

@@ -21,7 +21,8 @@ static void publish_as(char *key, xyz_address_t *address)
     int status;
     OPAL_MODEX_SEND_STRING(status, SCOPE, key, address, sizeof(*address));
     if (status != 0) {
-        mca_common_xyz_fail(NULL, "cannot publish", (const char *const[XYZ_FAIL_ARGUMENTS]){address->host});
+        mca_common_xyz_fail(NULL, "cannot publish",
+                            (const char *const[XYZ_FAIL_ARGUMENTS]){address->host});
     }
 }
 

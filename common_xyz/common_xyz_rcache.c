@@ -3,6 +3,9 @@
 #include "opal/mca/rcache/base/base.h"
 #include "opal/runtime/opal_params.h"
 
+#include <sched.h>
+#include <unistd.h>
+
 typedef struct {
     mca_rcache_base_registration_t super;
     xyz_pin_t pin;
@@ -10,6 +13,7 @@ typedef struct {
 
 static mca_rcache_base_module_t *cache;
 static xyz_registrar_t *device;
+static pid_t owner;
 static enum { UNTRIED, TRUSTED, DISTRUSTED } hooks;
 
 _Static_assert((int)XYZ_ACCESS_LOCAL_WRITE == MCA_RCACHE_ACCESS_LOCAL_WRITE &&
@@ -22,9 +26,8 @@ static int add(void *data, void *base, size_t length, mca_rcache_base_registrati
     (void)data;
     xyz_pin_status_t status = device->add(device, base, length, (unsigned)entry->access_flags,
                                           &((registration_t *)entry)->pin);
-    /* grdma ends the job if memory is released at the very base of an entry in use, though the
-     * entry may be a large old one of which only another part is in use. No release starts one
-     * byte before a page. */
+    /* grdma refuses a release that starts at the very base of an entry in use, though the entry may
+     * be a large old one of which only another part is in use. None starts a byte before a page. */
     entry->base = (unsigned char *)base - 1;
     if (status == XYZ_PIN_FULL) {
         return OPAL_ERR_OUT_OF_RESOURCE; /* grdma evicts the least recently used, and asks again */
@@ -39,6 +42,55 @@ static int remove_entry(void *data, mca_rcache_base_registration_t *entry)
     return OPAL_SUCCESS;
 }
 
+/* The memory hooks run on any thread, and grdma is not safe against that. So releases are only
+ * noted there, and told to grdma under the engine's lock, before it is next asked for anything. */
+static struct {
+    atomic_flag locked;
+    size_t count; /* past the array's end, everything counts as released */
+    struct iovec ranges[1024];
+} released = {.locked = ATOMIC_FLAG_INIT};
+static mca_rcache_base_module_invalidate_range_fn_t invalidate;
+
+static void lock_released(void)
+{
+    while (atomic_flag_test_and_set(&released.locked)) {
+        sched_yield();
+    }
+}
+
+static int note_release(mca_rcache_base_module_t *module, void *base, size_t length)
+{
+    (void)module;
+    if (getpid() != owner) {
+        return OPAL_SUCCESS; /* a forked child, which may have inherited the lock */
+    }
+    lock_released();
+    if (released.count < XYZ_COUNT(released.ranges)) {
+        released.ranges[released.count] = (struct iovec){base, length};
+    }
+    released.count++;
+    atomic_flag_clear(&released.locked);
+    return OPAL_SUCCESS;
+}
+
+static void replay_releases(void)
+{
+    for (bool more = true; more;) {
+        struct iovec range = {NULL, SIZE_MAX};
+        lock_released();
+        more = released.count != 0;
+        if (released.count > XYZ_COUNT(released.ranges)) {
+            released.count = 0;
+        } else if (more) {
+            range = released.ranges[--released.count];
+        }
+        atomic_flag_clear(&released.locked);
+        if (more) {
+            invalidate(cache, range.iov_base, range.iov_len);
+        }
+    }
+}
+
 void mca_common_xyz_rcache_open(void)
 {
     mca_rcache_base_resources_t resources = {.cache_name = "xyz",
@@ -46,6 +98,12 @@ void mca_common_xyz_rcache_open(void)
                                              .register_mem = add,
                                              .deregister_mem = remove_entry};
     cache = mca_rcache_base_module_create("grdma", NULL, &resources);
+    if (cache == NULL) {
+        return;
+    }
+    owner = getpid();
+    invalidate = cache->rcache_invalidate_range;
+    cache->rcache_invalidate_range = note_release;
     hooks = opal_leave_pinned == 1 ? UNTRIED : DISTRUSTED;
     mca_common_xyz_hooks_complete();
 }
@@ -69,10 +127,13 @@ xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *b
 {
     (void)context;
     mca_rcache_base_registration_t *entry;
-    uint32_t flags = cache != NULL && may_cache() ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    if (cache == NULL) {
+        return NULL;
+    }
+    uint32_t flags = may_cache() ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     device = registrar;
-    if (cache == NULL || cache->rcache_register(cache, base, length, flags, (int32_t)access,
-                                                &entry) != OPAL_SUCCESS) {
+    replay_releases();
+    if (cache->rcache_register(cache, base, length, flags, (int32_t)access, &entry) != OPAL_SUCCESS) {
         return NULL;
     }
     return &((registration_t *)entry)->pin;

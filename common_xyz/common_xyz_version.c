@@ -12,7 +12,8 @@ static bool is_same_series(void)
 {
     char series[32];
     int length = snprintf(series, sizeof(series), "%d.%d.", OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
-    return !isdigit((unsigned char)opal_version_string[0]) || strncmp(opal_version_string, series, (size_t)length) == 0;
+    return !isdigit((unsigned char)opal_version_string[0]) ||
+           strncmp(opal_version_string, series, (size_t)length) == 0;
 }
 
 bool mca_common_xyz_fits(const char *component, bool own_sizes_fit)
@@ -21,17 +22,21 @@ bool mca_common_xyz_fits(const char *component, bool own_sizes_fit)
     if (mca_base_component_path != NULL && is_same_series() && own_sizes_fit &&
         MCA_COMMON_XYZ_SIZE_FITS(opal_convertor_t) && MCA_COMMON_XYZ_SIZE_FITS(opal_datatype_t) &&
         MCA_COMMON_XYZ_SIZE_FITS(opal_proc_t) && MCA_COMMON_XYZ_SIZE_FITS(opal_mutex_t) &&
-        MCA_COMMON_XYZ_SIZE_FITS(opal_free_list_t) && MCA_COMMON_XYZ_SIZE_FITS(mca_rcache_base_registration_t)) {
+        MCA_COMMON_XYZ_SIZE_FITS(opal_free_list_t) &&
+        MCA_COMMON_XYZ_SIZE_FITS(mca_rcache_base_registration_t)) {
         return true;
     }
     /* Not from the help file: finding that takes the library which we cannot trust. */
     const char *rank = getenv("PMIX_RANK");
     if (rank == NULL || strcmp(rank, "0") == 0) {
-        fprintf(stderr,
-                "xyz: %s/xyz is not used: it was built for Open MPI %d.%d.%d, and the Open MPI that is\n"
-                "  running (%s) is another version or was configured differently. Build xyz for it\n"
-                "  with ./configure --with-ompi=PREFIX.\n",
-                component, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, OPAL_RELEASE_VERSION, opal_version_string);
+        fprintf(
+            stderr,
+            "xyz: %s/xyz is not used: it was built for Open MPI %d.%d.%d, and the Open MPI that "
+            "is\n"
+            "  running (%s) is another version or was configured differently. Build xyz for it\n"
+            "  with ./configure --with-ompi=PREFIX.\n",
+            component, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, OPAL_RELEASE_VERSION,
+            opal_version_string);
     }
     return false;
 }

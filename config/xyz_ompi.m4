@@ -67,22 +67,28 @@ AC_CHECK_HEADER([opal/mca/btl/btl.h], [],
 CPPFLAGS=$xyz_saved
 ])
 
-dnl A launcher may send ranks to look elsewhere than ompi_info does, as on Debian 13, where a line
-dnl in PMIx's parameter file replaces the search path. Links are then put where ranks do look.
+dnl PMIx has a parameter of the same name as Open MPI's search path, and 5.0's launcher hands the
+dnl value of each to the other. So env.sh must set both, and Debian 13's line for PMIx must go.
 AC_DEFUN([XYZ_CHOOSE_FOLDERS], [
-linkdir=
+pmixdir=
+pmixconf=
+AS_CASE([$xyz_version], [5.*], [
+    xyz_pmix=$(ldd "$OMPI_INFO" | sed -n 's/.*libpmix\.so.* => \(.*\) (.*/\1/p')
+    pmixdir=$(dirname "$(readlink -f "$xyz_pmix")")/pmix])
 AS_IF([test "$prefix" = NONE], [
     componentdir=$(xyz_ask "--path pkglibdir" path:pkglibdir)
     helpdir=$(xyz_ask "--path pkgdatadir" path:pkgdatadir)
-    xyz_searched=$(env -u OMPI_MCA_mca_base_component_path OMPI_ALLOW_RUN_AS_ROOT=1 \
-        OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 timeout 60 "$(dirname "$OMPI_INFO")/mpirun" -n 1 env \
-        </dev/null 2>/dev/null | sed -n 's/^OMPI_MCA_mca_base_component_path=//p')
-    AS_CASE([:$xyz_searched:], [::|*:$componentdir:*|*:SYSTEM_DEFAULT:*], [], [linkdir=${xyz_searched%%:*}])
+    AS_IF([test -f "$pmixdir/../../share/pmix-mca-params.conf"],
+        [pmixconf=$(cd "$pmixdir/../../share" && pwd)/pmix-mca-params.conf])
 ], [
     componentdir='${libdir}/openmpi'
     helpdir='${datadir}/xyz'
 ])
+dnl Any folder without components will do for a PMIx that has none.
+AS_IF([test -n "$pmixdir" && test ! -d "$pmixdir"], [pmixdir='${helpdir}'])
+AM_CONDITIONAL([XYZ_OWN_PREFIX], [test "$prefix" != NONE])
 AC_SUBST([componentdir])
 AC_SUBST([helpdir])
-AC_SUBST([linkdir])
+AC_SUBST([pmixdir])
+AC_SUBST([pmixconf])
 ])

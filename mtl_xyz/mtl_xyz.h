@@ -41,6 +41,10 @@ void mca_mtl_xyz_open(xyz_engine_t *engine);
 void mca_mtl_xyz_open_sends(mca_mtl_base_module_t *mtl);
 void mca_mtl_xyz_open_receives(mca_mtl_base_module_t *mtl);
 
+/* mtl_xyz_guard.c: for a send that may complete on another thread than its owner's. */
+void mca_mtl_xyz_guard(ompi_request_t *request);
+void mca_mtl_xyz_complete_guarded(mca_mtl_request_t *request);
+
 /* mtl_xyz_buffered.c; call it once the PML has been chosen. */
 void mca_mtl_xyz_take_buffered_requests(void);
 

@@ -22,8 +22,9 @@ static int start(size_t count, ompi_request_t **requests)
 {
     for (size_t i = 0; i < count; i++) {
         const mca_mtl_xyz_buffered_t *send = (mca_mtl_xyz_buffered_t *)requests[i];
-        int status = mca_pml.pml_send(send->buffer, send->count, send->datatype, send->dest, send->tag,
-                                      MCA_PML_BASE_SEND_BUFFERED, send->super.req_mpi_object.comm);
+        int status =
+            mca_pml.pml_send(send->buffer, send->count, send->datatype, send->dest, send->tag,
+                             MCA_PML_BASE_SEND_BUFFERED, send->super.req_mpi_object.comm);
         if (status != OMPI_SUCCESS) {
             return status;
         }
@@ -44,7 +45,8 @@ static int destroy(ompi_request_t **request)
 }
 
 static int create(const void *buffer, size_t count, ompi_datatype_t *datatype, int dest, int tag,
-                  mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **request)
+                  mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                  ompi_request_t **request)
 {
     if (mode != MCA_PML_BASE_SEND_BUFFERED) {
         return create_other(buffer, count, datatype, dest, tag, mode, comm, request);

@@ -4,7 +4,10 @@
 
 static int register_parameters(void)
 {
-    bool fits = mca_common_xyz_fits("mtl", MCA_COMMON_XYZ_SIZE_FITS(ompi_communicator_t) && MCA_COMMON_XYZ_SIZE_FITS(ompi_group_t) && MCA_COMMON_XYZ_SIZE_FITS(ompi_request_t) && MCA_COMMON_XYZ_SIZE_FITS(ompi_message_t));
+    bool fits = mca_common_xyz_fits("mtl", MCA_COMMON_XYZ_SIZE_FITS(ompi_communicator_t) &&
+                                               MCA_COMMON_XYZ_SIZE_FITS(ompi_group_t) &&
+                                               MCA_COMMON_XYZ_SIZE_FITS(ompi_request_t) &&
+                                               MCA_COMMON_XYZ_SIZE_FITS(ompi_message_t));
     return fits ? mca_common_xyz_register() : OMPI_ERR_NOT_AVAILABLE;
 }
 

@@ -1,12 +1,12 @@
 #include "mtl_xyz.h"
 
-/* A blocking receive polls this often by itself, which spares a quick reply the cost of cm's wait. */
+/* A blocking receive polls this often by itself, which spares a quick reply the cost of cm's wait.
+ */
 #define EARLY_POLLS 256
 
 _Static_assert(MPI_ANY_SOURCE == XYZ_ANY && MPI_ANY_TAG == XYZ_ANY, "wildcards are passed through");
 
-XYZ_INLINE void describe(ompi_status_public_t *status, xyz_envelope_t envelope,
-                         size_t length)
+XYZ_INLINE void describe(ompi_status_public_t *status, xyz_envelope_t envelope, size_t length)
 {
     status->MPI_SOURCE = xyz_envelope_source(envelope);
     status->MPI_TAG = (int)envelope.tag;
@@ -50,7 +50,8 @@ static int receive(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int so
     xyz_tagged_receive(engine, request, wanted);
     bool waits = is_blocking(base, convertor); /* asked first: any other request may soon be gone */
     xyz_unlock(engine);
-    for (unsigned polls = 0; waits && polls < EARLY_POLLS && !REQUEST_COMPLETE(base->ompi_req); polls++) {
+    for (unsigned polls = 0; waits && polls < EARLY_POLLS && !REQUEST_COMPLETE(base->ompi_req);
+         polls++) {
         xyz_engine_progress(engine);
     }
     return OMPI_SUCCESS;

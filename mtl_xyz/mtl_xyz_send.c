@@ -14,11 +14,13 @@ XYZ_INLINE xyz_buffer_t buffer_of(opal_convertor_t *convertor)
     return mca_common_xyz_buffer(convertor, convertor->local_size);
 }
 
-static __attribute__((noinline)) void look_up(mca_mtl_xyz_destination_t *known, ompi_communicator_t *comm, int dest)
+static __attribute__((noinline)) void look_up(mca_mtl_xyz_destination_t *known,
+                                              ompi_communicator_t *comm, int dest)
 {
     xyz_name_t name = mca_common_xyz_name(&ompi_comm_peer_lookup(comm, dest)->super);
     xyz_envelope_t envelope = xyz_envelope(mca_common_xyz_context(comm), comm->c_my_rank, 0);
-    *known = (mca_mtl_xyz_destination_t){comm, dest, envelope.route, xyz_peer_require(mca_mtl_xyz.engine, name)};
+    *known = (mca_mtl_xyz_destination_t){comm, dest, envelope.route,
+                                         xyz_peer_require(mca_mtl_xyz.engine, name)};
 }
 
 /* Returns true if the message has gone. Otherwise `done` will be run, perhaps before the return. */
@@ -26,7 +28,9 @@ XYZ_INLINE bool start(xyz_send_t *send, void (*done)(xyz_done_t *), ompi_communi
                       int dest, int tag, opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
 {
     xyz_engine_t *engine = mca_mtl_xyz.engine;
-    mca_mtl_xyz_destination_t *known = &mca_mtl_xyz.destinations[((uintptr_t)comm / 64 + (size_t)dest) % XYZ_COUNT(mca_mtl_xyz.destinations)];
+    mca_mtl_xyz_destination_t *known =
+        &mca_mtl_xyz.destinations[((uintptr_t)comm / 64 + (size_t)dest) %
+                                  XYZ_COUNT(mca_mtl_xyz.destinations)];
     xyz_buffer_t buffer = buffer_of(convertor);
     bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
 
@@ -72,7 +76,7 @@ static void complete(xyz_done_t *done)
 {
     mca_mtl_xyz_request_t *request = XYZ_OWNER(done, mca_mtl_xyz_request_t, send.done);
     request->super.ompi_req->req_status._cancelled = request->send.cancelled;
-    request->super.completion_callback(&request->super);
+    mca_mtl_xyz_complete_guarded(&request->super);
 }
 
 static int send_request(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int dest, int tag,
@@ -85,6 +89,8 @@ static int send_request(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, i
     base->ompi_req->req_status.MPI_ERROR = OMPI_SUCCESS;
     if (start(&request->send, complete, comm, dest, tag, convertor, mode)) {
         base->completion_callback(base);
+    } else if (opal_using_threads()) {
+        mca_mtl_xyz_guard(base->ompi_req);
     }
     return OMPI_SUCCESS;
 }

@@ -131,11 +131,13 @@ unsigned xyz_engine_progress(xyz_engine_t *engine)
         }
         engine->polling = false;
     }
-    xyz_unlock(engine);
+    events += engine->completions.first != NULL;
+    xyz_complete_and_unlock(engine);
     return events;
 }
 
-static void wait_until(xyz_engine_t *engine, bool (*is_done)(xyz_engine_t *, xyz_name_t), xyz_name_t name)
+static void wait_until(xyz_engine_t *engine, bool (*is_done)(xyz_engine_t *, xyz_name_t),
+                       xyz_name_t name)
 {
     for (;;) {
         xyz_lock(engine);

@@ -44,6 +44,7 @@ typedef struct xyz_transport {
 struct xyz_engine {
     atomic_bool locked;
     bool polling; /* some thread is delivering messages */
+    atomic_bool completing; /* a hint that a completion is running, and may be our caller */
     xyz_queue_t completions;
     xyz_queue_t waiting_peers; /* those with work queued behind a full lane */
     xyz_queue_t to_self;
@@ -85,14 +86,32 @@ XYZ_INLINE void xyz_lock(xyz_engine_t *engine)
     }
 }
 
+/* Runs completions one by one, so that one which waits in progress can get at the others. None
+ * runs under a handler, where progress would find the lanes taken. */
+XYZ_INLINE void xyz_complete_and_unlock(xyz_engine_t *engine)
+{
+    while (engine->completions.first != NULL && !engine->polling) {
+        xyz_done_t *done = XYZ_OWNER(xyz_queue_pop(&engine->completions), xyz_done_t, node);
+        bool more = engine->completions.first != NULL;
+        atomic_store_explicit(&engine->completing, true, memory_order_relaxed);
+        atomic_store_explicit(&engine->locked, false, memory_order_release);
+        done->run(done);
+        atomic_store_explicit(&engine->completing, false, memory_order_relaxed);
+        if (!more) {
+            return;
+        }
+        xyz_lock(engine);
+    }
+    atomic_store_explicit(&engine->locked, false, memory_order_release);
+}
+
+/* Inside a completion, further ones are left for later, or they would nest without bound. */
 XYZ_INLINE void xyz_unlock(xyz_engine_t *engine)
 {
-    xyz_node_t *node = xyz_queue_take(&engine->completions).first;
-    atomic_store_explicit(&engine->locked, false, memory_order_release);
-    while (node != NULL) {
-        xyz_done_t *done = XYZ_OWNER(node, xyz_done_t, node);
-        node = node->next;
-        done->run(done);
+    if (XYZ_UNLIKELY(engine->completions.first != NULL) && !atomic_load_explicit(&engine->completing, memory_order_relaxed)) {
+        xyz_complete_and_unlock(engine);
+    } else {
+        atomic_store_explicit(&engine->locked, false, memory_order_release);
     }
 }
 

@@ -10,7 +10,7 @@
 void xyz_flows_open(xyz_flows_t *flows, xyz_engine_t *engine, const xyz_link_ops_t *link,
                     char *pool, unsigned slots)
 {
-    *flows = (xyz_flows_t){.engine = engine, .link = link, .free_count = slots};
+    *flows = (xyz_flows_t){.engine = engine, .link = link, .free_count = slots, .slots = slots};
     flows->staging = xyz_alloc(engine, XYZ_MESSAGE_MAX);
     flows->free_slots = xyz_alloc(engine, slots * sizeof(xyz_packet_t *));
     for (size_t i = 0; i < slots; i++) {
@@ -33,6 +33,7 @@ void xyz_flow_open(xyz_flow_t *flow, xyz_flows_t *flows, xyz_peer_t *peer)
 
 void xyz_flow_close(xyz_flow_t *flow)
 {
+    xyz_flow_acknowledged(flow, flow->next);
     free(flow->assembly);
 }
 
@@ -56,11 +57,12 @@ static xyz_packet_t make_header(xyz_flow_t *flow, unsigned kind, unsigned flags)
                           .flags = (uint8_t)flags};
 }
 
-/* A peer may hold half of what it holds plus what is free, so slow peers cannot drain the pool. */
+/* How many packets may be unacknowledged. Of the slots that it holds and those that are free, a
+ * peer may hold half. */
 static unsigned window(const xyz_flow_t *flow)
 {
-    return (unsigned)xyz_min(XYZ_FLOW_WINDOW,
-                             (flow->shared->free_count + xyz_flow_unacked(flow) + 1) / 2);
+    unsigned share = (flow->shared->free_count + (flow->next - flow->spilled) + 1) / 2;
+    return (unsigned)xyz_min(XYZ_FLOW_WINDOW, flow->spilled - flow->acked + share);
 }
 
 /* Sends what xyz_message_write makes of `part` as one packet. */
@@ -71,6 +73,7 @@ static void send_packet(xyz_flow_t *flow, xyz_message_t *part, unsigned flags)
     size_t length = xyz_message_write(flows->engine, part, (char *)(packet + 1));
 
     *packet = make_header(flow, part->kind, flags);
+    flow->lengths[flow->next % XYZ_FLOW_WINDOW] = (uint16_t)(sizeof(*packet) + length);
     flow->kept[flow->next++ % XYZ_FLOW_WINDOW] = packet;
     if (2 * xyz_flow_unacked(flow) >= window(flow) && flow->asked == flow->acked) {
         packet->flags |= XYZ_PACKET_ACK_NOW;
@@ -143,9 +146,26 @@ void xyz_flow_acknowledged(xyz_flow_t *flow, uint32_t ack)
         return;
     }
     for (; flow->acked != ack; flow->acked++) {
-        flows->free_slots[flows->free_count++] = flow->kept[flow->acked % XYZ_FLOW_WINDOW];
+        xyz_packet_t *packet = flow->kept[flow->acked % XYZ_FLOW_WINDOW];
+        if (XYZ_LIKELY(flow->spilled == flow->acked)) {
+            flows->free_slots[flows->free_count++] = packet;
+            flow->spilled++;
+        } else {
+            free(packet);
+        }
         flow->asked += flow->asked == flow->acked;
         flow->stalled_ticks = 0;
+    }
+}
+
+void xyz_flow_spill(xyz_flow_t *flow)
+{
+    xyz_flows_t *flows = flow->shared;
+    for (; flow->spilled != flow->next; flow->spilled++) {
+        xyz_packet_t **kept = &flow->kept[flow->spilled % XYZ_FLOW_WINDOW];
+        size_t length = flow->lengths[flow->spilled % XYZ_FLOW_WINDOW];
+        flows->free_slots[flows->free_count++] = *kept;
+        *kept = memcpy(xyz_alloc(flows->engine, length), *kept, length);
     }
 }
 

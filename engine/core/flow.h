@@ -16,6 +16,7 @@ enum {
     XYZ_PACKET_MORE = 1 << 1,    /* the message goes on in the next packet */
     XYZ_PACKET_ACK_NOW = 1 << 2, /* the sender has used half of its window */
     XYZ_PACKET_GOODBYE = 1 << 3, /* the sender has finished and wants nothing more */
+    XYZ_PACKET_CONFIRM = 1 << 4, /* to the link: report when all up to here has left */
 };
 
 typedef struct {
@@ -44,6 +45,7 @@ typedef struct {
     const xyz_link_ops_t *link;
     xyz_packet_t **free_slots;
     unsigned free_count;
+    unsigned slots;
     xyz_queue_t active; /* flows that owe or await an acknowledgement */
     uint64_t last_tick;
     char *staging; /* for a message of several packets that must be packed */
@@ -54,6 +56,7 @@ struct xyz_flow {
     xyz_peer_t *peer;
     uint32_t next;             /* sequence of the next packet out */
     uint32_t acked;            /* everything before this has arrived */
+    uint32_t spilled;          /* packets from `acked` up to here are on the heap */
     uint32_t asked;            /* we have asked for an acknowledgement up to this */
     _Atomic uint32_t expected; /* sequence of the next packet in; any thread may read it */
     uint32_t announced;        /* the last value of `expected` that the peer was sent */
@@ -67,6 +70,7 @@ struct xyz_flow {
     char *assembly; /* the message whose packets are coming in */
     size_t assembled;
     xyz_packet_t *kept[XYZ_FLOW_WINDOW]; /* by sequence */
+    uint16_t lengths[XYZ_FLOW_WINDOW];
 };
 
 /* `pool` holds `slots` packets of XYZ_PACKET_SIZE. */
@@ -89,6 +93,15 @@ void xyz_flow_receive(xyz_flow_t *flow, const xyz_packet_t *packet, size_t lengt
 
 /* Takes an acknowledgement, from a packet or from a probe's answer. Old ones are ignored. */
 void xyz_flow_acknowledged(xyz_flow_t *flow, uint32_t ack);
+
+/* Moves the flow's packets to the heap, so that ranks which compute cannot keep the pool from the
+ * others. The device must be done with reading them. */
+void xyz_flow_spill(xyz_flow_t *flow);
+
+static inline bool xyz_flow_should_spill(const xyz_flow_t *flow)
+{
+    return flow->spilled != flow->next && flow->shared->free_count <= flow->shared->slots * 3 / 4;
+}
 
 /* Sends a lone acknowledgement, if the link has room. */
 bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags);

@@ -12,8 +12,9 @@
 #include "engine/shm/layout.h"
 
 #define XYZ_LINE_DATA sizeof(((xyz_line_t *)NULL)->data)
-#define XYZ_RELEASE_LINES (XYZ_RING_LINES / 8) /* the reader gives back room in steps this large \
-                                                */
+#define XYZ_RELEASE_LINES \
+    (XYZ_RING_LINES / 8) /* the reader gives back room in steps this large \
+                          */
 
 _Static_assert(2 * (XYZ_MESSAGE_MAX / XYZ_LINE + 2) + XYZ_RELEASE_LINES < XYZ_RING_LINES,
                "the longest message must fit in a drained ring, wherever it wraps");

@@ -52,7 +52,8 @@ static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_addres
     return true;
 }
 
-/* What is in a ring needs nothing more from us; what waits for room does, while its reader lives. */
+/* What is in a ring needs nothing more from us; what waits for room does, while its reader lives.
+ */
 static bool drained(xyz_transport_t *transport)
 {
     xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
@@ -101,8 +102,8 @@ xyz_transport_t *xyz_shm_open(xyz_engine_t *engine)
     address->secret_address = (uintptr_t)&address->secret;
 
     xyz_shm_t *shm = xyz_alloc_zeros(engine, sizeof(*shm));
-    shm->transport =
-        (xyz_transport_t){.reach = reach, .poll = xyz_shm_poll, .drained = drained, .close = close_transport};
+    shm->transport = (xyz_transport_t){
+        .reach = reach, .poll = xyz_shm_poll, .drained = drained, .close = close_transport};
     shm->engine = engine;
     shm->segment = segment;
     shm->inbox.ring = &segment->inbox;

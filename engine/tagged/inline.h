@@ -9,11 +9,15 @@ XYZ_INLINE bool xyz_tagged_send_now(xyz_peer_t *peer, xyz_envelope_t envelope, x
 {
     xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
     size_t cost = buffer.length + XYZ_EAGER_OVERHEAD;
-    if (XYZ_UNLIKELY(buffer.length > state->at_once || cost > state->credit || state->is_full || state->sends.first != NULL)) {
+    if (XYZ_UNLIKELY(buffer.length > state->at_once || cost > state->credit || state->is_full ||
+                     state->sends.first != NULL)) {
         return false;
     }
     xyz_eager_head_t head = xyz_head(envelope, buffer.length, 0);
-    xyz_message_t message = {XYZ_KIND_EAGER, (uint32_t)xyz_eager_head_length(false), &head, {buffer.base, buffer.length, buffer.layout}};
+    xyz_message_t message = {XYZ_KIND_EAGER,
+                             (uint32_t)xyz_eager_head_length(false),
+                             &head,
+                             {buffer.base, buffer.length, buffer.layout}};
     if (XYZ_UNLIKELY(!xyz_lane_try(peer, &message))) {
         return false;
     }
@@ -21,10 +25,12 @@ XYZ_INLINE bool xyz_tagged_send_now(xyz_peer_t *peer, xyz_envelope_t envelope, x
     return true;
 }
 
-XYZ_INLINE void xyz_tagged_receive(xyz_engine_t *engine, xyz_receive_t *receive, xyz_envelope_t wanted)
+XYZ_INLINE void xyz_tagged_receive(xyz_engine_t *engine, xyz_receive_t *receive,
+                                   xyz_envelope_t wanted)
 {
     xyz_matcher_t *matcher = &engine->tagged->matcher;
-    xyz_arrival_t *arrival = matcher->oldest != NULL ? xyz_tagged_probe(engine, wanted, true) : NULL;
+    xyz_arrival_t *arrival =
+        matcher->oldest != NULL ? xyz_tagged_probe(engine, wanted, true) : NULL;
     if (arrival != NULL) {
         xyz_tagged_receive_arrival(receive, arrival);
         return;

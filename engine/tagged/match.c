@@ -20,8 +20,9 @@ static bool can_match(xyz_envelope_t envelope, unsigned pattern)
 /* The receive of that pattern which the envelope matches. */
 static xyz_envelope_t as_pattern(xyz_envelope_t envelope, unsigned pattern)
 {
-    return xyz_envelope((uint32_t)(envelope.route >> 32), pattern & XYZ_ANY_SOURCE ? XYZ_ANY : xyz_envelope_source(envelope),
-                            pattern & XYZ_ANY_TAG ? XYZ_ANY : (int32_t)envelope.tag);
+    return xyz_envelope((uint32_t)(envelope.route >> 32),
+                        pattern & XYZ_ANY_SOURCE ? XYZ_ANY : xyz_envelope_source(envelope),
+                        pattern & XYZ_ANY_TAG ? XYZ_ANY : (int32_t)envelope.tag);
 }
 
 static void index_recent(xyz_matcher_t *matcher)
@@ -71,12 +72,12 @@ static bool is_indexed(const xyz_matcher_t *matcher, const xyz_unexpected_t *mes
 static void index_message(xyz_matcher_t *matcher, xyz_unexpected_t *message, unsigned pattern)
 {
     if (is_indexed(matcher, message, pattern)) {
-        xyz_index_add(&matcher->unexpected, &message->entries[pattern], as_pattern(message->entries[0].key, pattern));
+        xyz_index_add(&matcher->unexpected, &message->entries[pattern],
+                      as_pattern(message->entries[0].key, pattern));
     }
 }
 
-void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message,
-                     xyz_envelope_t envelope)
+void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message, xyz_envelope_t envelope)
 {
     message->entries[0].key = envelope;
     message->newer = NULL;

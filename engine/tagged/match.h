@@ -3,7 +3,8 @@
  * A receive has one of four patterns: its source and its tag are each named or not. Receives are
  * indexed as written, and a message looks up the patterns in use and takes the earliest receive.
  * Messages mostly come in the order of their receives, so those first wait in a plain queue and are
- * indexed only when a message passes the first of them by. Unexpected messages are indexed once for each pattern that has been asked for. */
+ * indexed only when a message passes the first of them by. Unexpected messages are indexed once for
+ * each pattern that has been asked for. */
 #ifndef XYZ_TAGGED_MATCH_H
 #define XYZ_TAGGED_MATCH_H
 
@@ -58,7 +59,8 @@ XYZ_INLINE xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher, xyz_envel
 {
     if (XYZ_LIKELY(matcher->posted.keys == 0 && matcher->recent.first != NULL)) {
         xyz_posted_t *first = XYZ_OWNER(matcher->recent.first, xyz_posted_t, recent);
-        if (XYZ_LIKELY(first->entry.key.route == envelope.route && first->entry.key.tag == envelope.tag)) {
+        if (XYZ_LIKELY(first->entry.key.route == envelope.route &&
+                       first->entry.key.tag == envelope.tag)) {
             xyz_queue_pop(&matcher->recent);
             return first;
         }
@@ -66,8 +68,7 @@ XYZ_INLINE xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher, xyz_envel
     return xyz_match_search_posted(matcher, envelope);
 }
 
-void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message,
-                     xyz_envelope_t envelope);
+void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message, xyz_envelope_t envelope);
 void xyz_match_remove(xyz_matcher_t *matcher, xyz_unexpected_t *message);
 
 /* The oldest stored message that a receive would match, or NULL. */

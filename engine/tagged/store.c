@@ -17,8 +17,8 @@ xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head,
 {
     xyz_engine_t *engine = peer->engine;
     xyz_tagged_t *tagged = engine->tagged;
-    xyz_arrival_t *arrival =
-        xyz_alloc(engine, sizeof(*arrival) + (offer != NULL ? sizeof(*offer) : xyz_head_length(head)));
+    xyz_arrival_t *arrival = xyz_alloc(
+        engine, sizeof(*arrival) + (offer != NULL ? sizeof(*offer) : xyz_head_length(head)));
 
     arrival->peer = peer;
     arrival->length = offer != NULL ? offer->length : xyz_head_length(head);

@@ -34,6 +34,9 @@ void xyz_tagged_close(xyz_engine_t *engine)
 xyz_tagged_peer_t *xyz_tagged_peer_create(xyz_peer_t *peer)
 {
     peer->tagged = xyz_alloc(peer->engine, sizeof(*peer->tagged));
-    *peer->tagged = (xyz_tagged_peer_t){.credit = XYZ_EAGER_WINDOW, .at_once = xyz_min(peer->fragment, peer->engine->config.eager_limit), .peer = peer};
+    *peer->tagged =
+        (xyz_tagged_peer_t){.credit = XYZ_EAGER_WINDOW,
+                            .at_once = xyz_min(peer->fragment, peer->engine->config.eager_limit),
+                            .peer = peer};
     return peer->tagged;
 }

@@ -78,7 +78,7 @@ void xyz_control_close(xyz_control_t *control)
 void xyz_control_send(xyz_control_t *control, struct ibv_ah *path, uint32_t qp,
                       const xyz_hello_t *hello)
 {
-    if (control->busy_sends == UINT64_MAX) {
+    if (!xyz_control_has_room(control)) {
         return;
     }
     uint64_t index = (uint64_t)__builtin_ctzll(~control->busy_sends);

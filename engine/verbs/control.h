@@ -33,6 +33,12 @@ typedef struct {
 bool xyz_control_open(xyz_control_t *control, const xyz_device_t *device);
 void xyz_control_close(xyz_control_t *control);
 
+/* When it is not, a completion is on its way and will wake the channel. */
+static inline bool xyz_control_has_room(const xyz_control_t *control)
+{
+    return control->busy_sends != UINT64_MAX;
+}
+
 /* Best effort. */
 void xyz_control_send(xyz_control_t *control, struct ibv_ah *path, uint32_t qp,
                       const xyz_hello_t *hello);

@@ -82,7 +82,10 @@ static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
     xyz_link_t *link = xyz_link_of(flow);
     const xyz_device_t *device = &link->verbs->device;
-    bool signalled = ++link->posted % XYZ_SIGNAL_EVERY == 0 || (packet->flags & XYZ_PACKET_GOODBYE);
+    bool signalled = ++link->posted - link->signalled[link->signals % XYZ_SIGNALS] >= XYZ_SIGNAL_EVERY || (packet->flags & XYZ_PACKET_CONFIRM);
+    if (signalled) {
+        link->signalled[++link->signals % XYZ_SIGNALS] = link->posted;
+    }
     struct ibv_sge memory = {(uintptr_t)packet, (uint32_t)length, device->pool_mr->lkey};
     struct ibv_send_wr request;
 
@@ -105,9 +108,15 @@ static void stalled(xyz_flow_t *flow)
     if (answer & XYZ_PROBED) {
         xyz_flow_acknowledged(flow, (uint32_t)answer);
     }
-    if (xyz_flow_unacked(flow) != 0) {
-        fail_if_lost(link);
-        xyz_service_call(&link->verbs->service, link->connection);
+    if (xyz_flow_unacked(flow) == 0) {
+        return;
+    }
+    fail_if_lost(link);
+    xyz_service_call(&link->verbs->service, link->connection);
+    if (xyz_flow_should_spill(flow) && link->completed == link->posted) {
+        xyz_flow_spill(flow);
+    } else if (xyz_flow_should_spill(flow) && link->signals == link->signals_seen) {
+        xyz_flow_send_ack(flow, XYZ_PACKET_CONFIRM);
     }
 }
 
@@ -117,7 +126,7 @@ void xyz_link_completed(xyz_link_t *link, const struct ibv_wc *completion)
 {
     if ((completion->wr_id & XYZ_WORK_MASK) == XYZ_WORK_SIGNALLED_SEND) {
         link->verbs->completions--;
-        link->completed += (uint32_t)xyz_min(XYZ_SIGNAL_EVERY, link->posted - link->completed);
+        link->completed = link->signalled[++link->signals_seen % XYZ_SIGNALS];
     }
     if (XYZ_UNLIKELY(completion->status != IBV_WC_SUCCESS) && link->broken == NULL) {
         /* Acknowledging to a peer that has left is harmless. Anything else ends the job, now or

@@ -63,9 +63,13 @@ static void received(xyz_verbs_t *verbs, xyz_packet_t *packet, const struct ibv_
         if (XYZ_UNLIKELY(peer->flow == NULL)) {
             adopt(verbs, peer);
         }
-        const struct ibv_qp *qp = xyz_link_of(peer->flow)->connection->qp;
+        xyz_link_t *link = xyz_link_of(peer->flow);
+        struct ibv_qp *qp = link->connection->qp;
         if (XYZ_UNLIKELY(qp == NULL || qp->qp_num != completion->qp_num)) {
             xyz_peer_fail_packet(peer, "a packet on another rank's connection");
+        }
+        if (XYZ_UNLIKELY(link->qp == NULL) && link->broken == NULL) {
+            link->qp = qp; /* both ends are ready, though the peer's last hello may be lost */
         }
         xyz_flow_receive(peer->flow, packet, completion->byte_len);
     }

@@ -132,7 +132,7 @@ static bool call(xyz_service_t *service, xyz_connection_t *connection, uint64_t 
     if (connection->answered || !ensure_queue_pair(service, connection)) {
         return false;
     }
-    if (now < connection->next_call) {
+    if (now < connection->next_call || !xyz_control_has_room(&service->control)) {
         return true;
     }
     connection->waited += connection->pause;
@@ -164,7 +164,7 @@ static int make_calls(xyz_service_t *service)
         }
     }
     now = xyz_milliseconds();
-    return next == UINT64_MAX ? -1 : (int)(xyz_max(next, now) - now);
+    return next == UINT64_MAX || !xyz_control_has_room(&service->control) ? -1 : (int)(xyz_max(next, now) - now);
 }
 
 static void take_requests(xyz_service_t *service)

@@ -16,6 +16,7 @@ enum {
 };
 
 #define XYZ_REPOST_BATCH 16
+#define XYZ_SIGNALS (2 * XYZ_SEND_DEPTH / XYZ_SIGNAL_EVERY)
 #define XYZ_RDMA_FROM (XYZ_FLOW_FRAGMENT + 1) /* one packet is cheaper than pinning */
 
 typedef struct xyz_verbs xyz_verbs_t;
@@ -27,6 +28,9 @@ typedef struct {
     struct ibv_qp *qp;  /* NULL until connected */
     uint32_t posted;    /* sends, ever */
     uint32_t completed; /* of those, how many are known to have left the send queue */
+    uint32_t signalled[XYZ_SIGNALS]; /* `posted` as it was at each recent signalled send */
+    uint32_t signals;
+    uint32_t signals_seen;
     const char *broken; /* why the connection has ended, though nothing was lost */
     bool is_connecting;
     bool said_goodbye;

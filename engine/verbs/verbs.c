@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define GOODBYE_MILLISECONDS 200 /* a peer that has left never takes it */
+#define GOODBYE_MILLISECONDS 2500 /* time for two resends; a dead peer never takes it */
 
 static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_address_t *address)
 {
@@ -42,7 +42,7 @@ static bool link_drained(xyz_link_t *link, bool *lingering)
         return true;
     }
     if (xyz_flow_unacked(flow) == 0) {
-        link->said_goodbye = xyz_flow_send_ack(flow, XYZ_PACKET_GOODBYE);
+        link->said_goodbye = xyz_flow_send_ack(flow, XYZ_PACKET_GOODBYE | XYZ_PACKET_CONFIRM);
     } else if (xyz_flow_owes_ack(flow)) {
         xyz_flow_send_ack(flow, 0);
     }
@@ -106,7 +106,8 @@ xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
         free(verbs);
         return NULL;
     }
-    verbs->transport = (xyz_transport_t){.reach = reach, .poll = xyz_verbs_poll, .drained = drained, .close = close_transport};
+    verbs->transport = (xyz_transport_t){
+        .reach = reach, .poll = xyz_verbs_poll, .drained = drained, .close = close_transport};
     verbs->engine = engine;
     address->transports |= XYZ_TRANSPORT_SRQ;
     address->port = verbs->service.address;

@@ -5,15 +5,18 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <stddef.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 static unsigned char unhooked_munmap[32];
 static bool short_copies;
+static _Atomic unsigned yields;
 
 static bool wanted(const char *fault)
 {
@@ -40,7 +43,7 @@ static void deny_attach(void)
     deny(SYS_process_vm_writev);
 }
 
-/* These two stand in front of the C library's, for every library in the process. */
+/* The next three functions stand in front of the C library's, for every library in the process. */
 static ssize_t copy_across(long call, pid_t pid, const struct iovec *local,
                            unsigned long local_count, const struct iovec *remote,
                            unsigned long remote_count)
@@ -65,6 +68,12 @@ ssize_t process_vm_writev(pid_t pid, const struct iovec *lvec, unsigned long lio
 {
     (void)flags;
     return copy_across(SYS_process_vm_writev, pid, lvec, liovcnt, rvec, riovcnt);
+}
+
+int sched_yield(void)
+{
+    yields++;
+    return (int)syscall(SYS_sched_yield);
 }
 
 void faults_before_init(void)
@@ -96,6 +105,10 @@ void faults_after_init(void)
     if (wanted("no_writes")) {
         deny(SYS_process_vm_writev);
     }
+    if (wanted("pinning_runs_out")) { /* less than the pools and two pieces, behind xyz's back */
+        struct rlimit limit = {2400 * KIB, 2400 * KIB};
+        EXPECT(setrlimit(RLIMIT_MEMLOCK, &limit) == 0);
+    }
     if (wanted("displaced_hook")) {
         displace_hook();
     }
@@ -106,4 +119,14 @@ CHECK_ON_REQUEST(attach_is_denied_from_here_on)
     exchange(MIB, 1);
     deny_attach();
     exchange(MIB, 2);
+}
+
+CHECK_ON_REQUEST(waiting_ranks_yield)
+{
+    unsigned before = yields;
+    if (rank == 0) {
+        usleep(200000);
+    }
+    MPI_Barrier(WORLD);
+    EXPECT(rank == 0 || yields > before);
 }

@@ -219,7 +219,7 @@ CHECK(a_short_buffer_gets_an_error_and_nothing_past_its_end)
     cut_short_every_way(6000);
 }
 
-/* ob1 does not do what the next two ask, over any BTL. */
+/* ob1 does not do what the next two ask, over Open MPI's own shared memory either. */
 CHECK_IN("strict", a_short_buffer_is_safe_from_a_large_message)
 {
     cut_short_every_way(100001);

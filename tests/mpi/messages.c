@@ -118,8 +118,7 @@ static void check_persistent(start_t mode)
         size_t length = mode_sizes[trial];
         MPI_Request requests[2];
         MPI_Recv_init(in, (int)length / 4, MPI_INT, previous, 1, WORLD, &requests[0]);
-        mode(out, (int)length / 4, MPI_INT, next, 1, WORLD,
-                                         &requests[1]);
+        mode(out, (int)length / 4, MPI_INT, next, 1, WORLD, &requests[1]);
         for (size_t round = 0; round < 3; round++) {
             fill(out, length, trial + round + (size_t)rank);
             MPI_Start(&requests[0]);
@@ -253,6 +252,22 @@ CHECK_ON_REQUEST(a_receive_finishes_while_the_sender_computes)
     free(data);
 }
 
+/* Enough large messages in one direction for an idle sender to get its turn at copying. */
+CHECK_ON_REQUEST(a_receive_is_helped)
+{
+    char *data = allocate(16 * MIB);
+    for (uint64_t round = 0; round < 20; round++) {
+        if (leads) {
+            fill(data, 16 * MIB, round);
+            MPI_Send(data, 16 * MIB, MPI_BYTE, partner, 6, WORLD);
+        } else {
+            MPI_Recv(data, 16 * MIB, MPI_BYTE, partner, 6, WORLD, MPI_STATUS_IGNORE);
+            VERIFY(data, 16 * MIB, round);
+        }
+    }
+    free(data);
+}
+
 CHECK_ON_REQUEST(a_send_finishes_while_the_receiver_computes)
 {
     int value = 42;
@@ -266,6 +281,35 @@ CHECK_ON_REQUEST(a_send_finishes_while_the_receiver_computes)
         MPI_Recv(&value, 1, MPI_INT, partner, 6, WORLD, MPI_STATUS_IGNORE);
         EXPECT(value == 42);
     }
+}
+
+/* Rank 0 sends what all others but the last will take only after the last has been served. */
+CHECK_ON_REQUEST(computing_ranks_do_not_block_the_others)
+{
+    enum { EACH = 15, LENGTH = 8000 };
+    static char data[32 * KIB];
+    MPI_Request *requests = allocate(sizeof(MPI_Request) * EACH * (size_t)ranks);
+    int count = 0;
+    if (rank == 0) {
+        for (int i = EACH; i < EACH * (ranks - 1); i++) {
+            MPI_Isend(data, LENGTH, MPI_BYTE, i / EACH, 0, WORLD, &requests[count++]);
+        }
+        MPI_Recv(NULL, 0, MPI_BYTE, ranks - 1, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Send(data, sizeof(data), MPI_BYTE, ranks - 1, 0, WORLD);
+        MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+    } else if (rank == ranks - 1) {
+        sleep(2);
+        MPI_Sendrecv(NULL, 0, MPI_BYTE, 0, 0, data, sizeof(data), MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        for (int other = 1; other < rank; other++) {
+            raise_flag("served", other);
+        }
+    } else {
+        await_flag("served", rank);
+        for (int i = 0; i < EACH; i++) {
+            MPI_Recv(data, LENGTH, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        }
+    }
+    free(requests);
 }
 
 CHECK_ON_REQUEST(one_exchange)

@@ -46,6 +46,39 @@ CHECK(threads_converse_side_by_side)
     run_threads(converse);
 }
 
+/* One thread progresses for all, so a request is often completed by another than its owner. */
+static void *restart_and_free(void *argument)
+{
+    int tag = *(int *)argument;
+    int out[2] = {0};
+    int in[3];
+    MPI_Request persistent;
+    MPI_Ssend_init(out, 2, MPI_INT, next, tag, WORLD, &persistent);
+    for (int round = 0; round < 300 * repeats; round++) {
+        MPI_Request request = persistent;
+        MPI_Status status;
+        int count;
+        out[0] = out[1] = round;
+        if (round % 2 == 0) {
+            MPI_Issend(out, 2, MPI_INT, next, tag, WORLD, &request);
+        } else {
+            MPI_Start(&request);
+        }
+        MPI_Recv(in, 3, MPI_INT, previous, tag, WORLD, &status);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        persistent = round % 2 == 0 ? persistent : request;
+        MPI_Get_count(&status, MPI_INT, &count);
+        EXPECT(count == 2 && in[0] == round && in[1] == round);
+    }
+    MPI_Request_free(&persistent);
+    return NULL;
+}
+
+CHECK(requests_are_restarted_and_freed_as_others_complete_them)
+{
+    run_threads(restart_and_free);
+}
+
 static _Atomic int taken_sum;
 
 static void *take_any(void *argument)

@@ -164,6 +164,36 @@ CHECK(atomics_from_near_and_far_are_atomic)
     }
 }
 
+CHECK(wide_and_misaligned_atomics_work)
+{
+    for (int flavour = 0; flavour < FLAVOURS; flavour++) {
+        window_t window = open_window(flavour, 32);
+        int64_t values[] = {0, (int64_t)1 << 40, -1};
+        MPI_Win_fence(0, window.win);
+        MPI_Compare_and_swap(&values[1], &values[0], &values[2], MPI_INT64_T, next, window.starts[next], window.win);
+        MPI_Accumulate(&values[1], 1, MPI_INT64_T, next, window.starts[next] + 12, 1, MPI_INT64_T, MPI_SUM, window.win);
+        MPI_Win_fence(0, window.win);
+        EXPECT(values[2] == 0 && memcmp(window.base, &values[1], 8) == 0);
+        EXPECT(memcmp(window.base + 12, &values[1], 8) == 0);
+        close_window(&window);
+    }
+}
+
+/* osc/rdma waits inside their completions once its buffer for atomics has filled. */
+CHECK_ON_REQUEST(thousands_of_accumulates_finish)
+{
+    enum { ROUNDS = 1500 };
+    window_t window = open_window(CREATED, sizeof(double));
+    double one = 1;
+    MPI_Win_fence(0, window.win);
+    for (int i = 0; i < ROUNDS * ranks; i++) {
+        MPI_Accumulate(&one, 1, MPI_DOUBLE, i % ranks, 0, 1, MPI_DOUBLE, MPI_SUM, window.win);
+    }
+    MPI_Win_fence(0, window.win);
+    EXPECT(*(double *)window.base == ROUNDS * ranks);
+    close_window(&window);
+}
+
 CHECK(an_exclusive_lock_excludes)
 {
     window_t window = open_window(CREATED, sizeof(int));

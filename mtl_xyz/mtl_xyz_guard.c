@@ -1,0 +1,51 @@
+/* pml/cm wakes a send's waiter before it is done with the request. If the waiter is another thread
+ * and frees or restarts the request at once, it may be freed twice or sent from the wrong place. So
+ * freeing and restarting wait here for the completion to return. */
+#include "mtl_xyz.h"
+
+#include <pthread.h>
+
+/* Recursive: a completion may call back into code that frees requests. */
+static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static _Atomic ompi_request_free_fn_t free_in_cm;
+static _Atomic ompi_request_start_fn_t start_in_cm;
+
+void mca_mtl_xyz_complete_guarded(mca_mtl_request_t *request)
+{
+    bool threads = opal_using_threads();
+    if (threads) {
+        pthread_mutex_lock(&mutex);
+    }
+    request->completion_callback(request);
+    if (threads) {
+        pthread_mutex_unlock(&mutex);
+    }
+}
+
+static int free_request(ompi_request_t **request)
+{
+    pthread_mutex_lock(&mutex);
+    (*request)->req_free = free_in_cm; /* the object's next use may not need the guard */
+    int status = free_in_cm(request);
+    pthread_mutex_unlock(&mutex);
+    return status;
+}
+
+static int start_requests(size_t count, ompi_request_t **requests)
+{
+    pthread_mutex_lock(&mutex);
+    pthread_mutex_unlock(&mutex);
+    return start_in_cm(count, requests);
+}
+
+void mca_mtl_xyz_guard(ompi_request_t *request)
+{
+    if (request->req_free != free_request) {
+        free_in_cm = request->req_free;
+        request->req_free = free_request;
+    }
+    if (request->req_persistent && request->req_start != start_requests) {
+        start_in_cm = request->req_start;
+        request->req_start = start_requests;
+    }
+}

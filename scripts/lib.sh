@@ -1,0 +1,44 @@
+# shellcheck shell=bash disable=SC2034 # the scripts that source this use its variables
+# What the scripts share.
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+prefix=$top/build/prefix
+build_packages=(autoconf automake gcc libc6-dev libhwloc-dev libibverbs-dev libopenmpi-dev
+    libpmix-dev libtool make openmpi-bin ibverbs-providers pkg-config python3)
+export PYTHONDONTWRITEBYTECODE=1
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of these Debian packages that are missing.
+need_packages() {
+    local name missing=()
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian; going on in the hope that it has the likes of: $*" >&2
+        return
+    fi
+    for name; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] ||
+            missing+=("$name")
+    done
+    if ((${#missing[@]} != 0)); then
+        echo "Installing ${missing[*]}" >&2
+        as_root apt-get -qq update || true # one unreachable source need not stop us
+        quietly as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y \
+            --no-install-recommends "${missing[@]}"
+    fi
+}
+
+# Shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || { tail -n 60 <<<"$output" >&2 && return 1; }
+}
+
+# Builds the checkout in build/, and installs it under build/prefix.
+build_here() {
+    mkdir -p "$top/build/objects"
+    [[ -x $top/configure ]] || quietly "$top/autogen.pl"
+    (cd "$top/build/objects" && quietly "$top/configure" --prefix="$prefix" --with-xyz-verbs "$@")
+    quietly make -C "$top/build/objects" -j"$(nproc)" install
+}

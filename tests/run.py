@@ -1,0 +1,34 @@
+"""Runs the tests of the named beds on the machine that it is started on; see scripts/test."""
+
+import importlib
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from suite import harness
+
+
+def run_test(bed, test, arguments):
+    name = " ".join([f"[{harness.SERIES} {bed}]", test.__name__, *map(str, arguments)])
+    start = time.monotonic()
+    try:
+        test(*arguments)
+        print(f"ok {name} ({time.monotonic() - start:.1f} s)", flush=True)
+    except Exception:
+        details = traceback.format_exc() + harness.last_output()
+        print("    " + details.replace("\n", "\n    ") + f"\nFAIL {name}", flush=True)
+
+
+def main():
+    for path in sorted(Path(harness.__file__).parent.glob("test_*.py")):
+        importlib.import_module(f"suite.{path.stem}")
+    for selection in sys.argv[1:]:
+        bed, _, word = selection.partition(":")
+        harness.BED = bed
+        for beds, test, arguments in harness.TESTS:
+            if bed in beds and word in test.__name__:
+                run_test(bed, test, arguments)
+
+
+main()

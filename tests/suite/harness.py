@@ -1,0 +1,103 @@
+"""Declaring tests, and running the MPI programs of tests/mpi."""
+
+import itertools
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parents[2]
+BUILD = TOP / "build"
+CHECKS = BUILD / "checks"
+FULL = "--full" in sys.argv
+OMPI_BUILDS = "--ompi-builds" in sys.argv
+COMPONENTS = ["btl", "mtl"]
+MIB = 1 << 20
+BED = None
+TESTS = []
+outputs = []
+
+
+def test(beds, *axes, when=True):
+    """Declares a test for those beds, once for each combination of the axes' values."""
+
+    def declare(function):
+        for arguments in itertools.product(*axes) if when else []:
+            TESTS.append((beds.split(), function, arguments))
+        return function
+
+    return declare
+
+
+def last_output():
+    return outputs[-1][-5000:] if outputs else ""
+
+
+def environment(extra=None):
+    script = '. "$0" && env -0'
+    text = subprocess.check_output(["sh", "-c", script, BUILD / "prefix/share/xyz/env.sh"], text=True)
+    values = dict(item.split("=", 1) for item in text.split("\0") if item)
+    values.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    values.update(CHECKS_REPEATS="1" if not FULL else "30" if BED == "host" else "3")
+    return {**values, **{key: str(value) for key, value in (extra or {}).items()}}
+
+
+def run(*command, env=None, seconds=300, fails=False, **options):
+    """The command's output and errors, together. It must succeed, or with `fails`, fail."""
+    words = ["timeout", "--kill-after", "10", str(seconds), *map(str, command)]
+    options.setdefault("stdin", subprocess.DEVNULL)
+    result = subprocess.run(
+        words, env=environment(env), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options
+    )
+    outputs[:] = [f"$ {' '.join(words[4:])}\n{result.stdout.decode(errors='replace')}"]
+    assert result.returncode not in (124, 137), f"no end after {seconds} s"
+    assert (result.returncode != 0) == fails, f"exit status {result.returncode}"
+    return result.stdout.decode(errors="replace")
+
+
+SERIES = re.search(r"\d+\.\d+", subprocess.getoutput("mpirun --version"))[0]
+
+
+def launcher(component, ranks=2, **parameters):
+    """mpirun and its flags. In a lone guest, the two ranks are made to use the device."""
+    words = ["mpirun", "-n", ranks, "--oversubscribe"]
+    if BED == "guest":
+        parameters.setdefault("transports", "srq")
+    if BED == "two-guests":
+        words += ["--host", f"node0:{ranks // 2},node1:{ranks // 2}"]
+    if component:
+        words += ["--mca", component, "xyz"]
+    for name, value in parameters.items():
+        words += ["--mca", f"{component or 'btl'}_xyz_{name}", value]
+    return list(map(str, words))
+
+
+def reports_in(output):
+    found = re.findall(r'\{"xyz_report".*?\}', output)
+    return sorted(map(json.loads, found), key=lambda report: (report["job"], report["rank"]))
+
+
+def checks(component, names, ranks=2, *, env=None, before=(), wrap=(), **parameters):
+    """Runs checks, which must pass and print nothing else, and returns the ranks' reports."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chmod(scratch, 0o777)
+        env = {"CHECKS_SCRATCH": scratch, **(env or {})}
+        words = launcher(component, ranks, report="json", **parameters)
+        words += [word for name in [*env, "CHECKS_REPEATS"] for word in ("-x", name)]
+        output = run(*before, *words, *wrap, CHECKS, *names.split(), env=env, seconds=900)
+    lines = output.splitlines()
+    assert sum(line.startswith("passed ") for line in lines) >= len(names.split())
+    assert all(line.startswith(("passed ", '{"xyz_report"')) for line in lines), "stray output"
+    reports = reports_in(output)
+    assert len(reports) >= ranks and all(report["component"] == component for report in reports)
+    return reports
+
+
+def the_one_message(output):
+    """The text of xyz's message, of which there must be exactly one."""
+    messages = re.findall(r"^xyz: .*(?:\n  .*)*", output, re.MULTILINE)
+    assert len(messages) == 1, f"{len(messages)} messages"
+    return " ".join(messages[0].split())

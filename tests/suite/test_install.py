@@ -1,0 +1,133 @@
+"""The ways to build and install xyz."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from .harness import BUILD, CHECKS, COMPONENTS, FULL, OMPI_BUILDS, SERIES, TOP, launcher
+from .harness import reports_in, run, test, the_one_message
+
+DEBIAN13 = BUILD / "debian13"
+PLAIN_USER = "setpriv --reuid 65534 --regid 65534 --clear-groups".split()
+
+
+@contextmanager
+def fresh_source():
+    with tempfile.TemporaryDirectory() as folder:
+        run(TOP / "tests/copy-source", folder)
+        yield Path(folder)
+
+
+def sourcing(prefix):
+    return ["sh", "-c", '. "$0" && exec "$@"', prefix / "share/xyz/env.sh"]
+
+
+@test("install", ["quickstart", "git", "tarball", "package"])
+def the_readme_works_after_installing_from(route):
+    script = (TOP / "tests/install/route").read_text()
+    with fresh_source() as source, tempfile.TemporaryFile() as archive:
+        subprocess.run(["tar", "-c", "-C", source, "."], stdout=archive, check=True)
+        archive.seek(0)
+        run(TOP / "tests/enter", "--scratch", "/", "bash", "-c", script, "-", route, stdin=archive)
+
+
+@test("install", when=FULL)
+def distcheck_passes():
+    with fresh_source() as source:
+        run("sh", "-c", "./autogen.pl && ./configure && make -j2 distcheck", cwd=source, seconds=900)
+
+
+@test("install")
+def a_plain_user_installs_for_shared_memory_only():
+    with fresh_source() as source:
+        run("chown", "-R", "65534", source)
+        flags = ["--prefix=own", "--without-xyz-verbs"]
+        output = run(*PLAIN_USER, "scripts/install", *flags, cwd=source, env={"HOME": source})
+        assert "shared memory only" in output
+        assert "libibverbs" not in run("readelf", "-d", source / "own/lib/openmpi/xyz/libmca_common_xyz.so")
+        output = run(*sourcing(source / "own"), *launcher("mtl", report="json"), CHECKS, "messages")
+        assert all("without rdma-core" in report["port"] for report in reports_in(output))
+        output = run(*sourcing(source / "own"), *launcher("btl", transports="srq"), CHECKS, fails=True)
+        assert "without rdma-core" in the_one_message(output)
+
+
+def configure(*flags, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return run(TOP / "configure", *flags, cwd=folder, **options)
+
+
+@test("install", [("4.0.7", "too old"), ("6.0.0", "not supported"), ("5.0.3", "--with-ompi-source")])
+def configure_says_what_to_do_about_another_open_mpi(case):
+    version, advice = case
+    with tempfile.TemporaryDirectory() as prefix:
+        program = Path(prefix, "bin/ompi_info")
+        program.parent.mkdir()
+        program.write_text(f"#!/bin/sh\necho ompi:version:full:{version}\n")
+        program.chmod(0o755)
+        output = configure(f"--with-ompi={prefix}", fails=True)
+    assert version in output and advice in output
+
+
+@test("install")
+def configure_names_missing_packages():
+    no_verbs = "ac_cv_header_infiniband_verbs_h=no"
+    assert "libibverbs-dev" in configure("--with-xyz-verbs", no_verbs, fails=True)
+    assert "shared memory only. For RDMA, install libibverbs-dev" in configure(no_verbs)
+    assert "libhwloc-dev" in configure("ac_cv_header_opal_mca_hwloc_hwloc_internal_h=no", fails=True)
+    assert "libopenmpi-dev" in configure("--with-ompi=/nowhere", fails=True)
+
+
+@test("install")
+def the_benchmark_writes_ratios_and_a_plot():
+    with tempfile.TemporaryDirectory() as output:
+        words = ["--prefix", BUILD / "prefix", "--output", output, "--pairs", 3, "latency:8"]
+        assert "latency 8 B" in run(TOP / "scripts/bench", *words)
+        results = json.loads(Path(output, "results.json").read_text())
+        assert "btl/xyz" in results["contenders"] and list(Path(output).glob("*.svg"))
+
+
+@test("install", when=OMPI_BUILDS)
+def open_mpi_from_source_carries_messages_with_xyz_inside_and_beside():
+    with tempfile.TemporaryDirectory() as folder:
+        run(TOP / "tests/install/from-ompi-source", folder, seconds=3600)
+
+
+def in_debian13(script, **options):
+    return run(TOP / "tests/enter", DEBIAN13, "sh", "-c", script, **options)
+
+
+@test("mismatch", COMPONENTS)
+def a_build_for_4_1_declines_in_5_0(component):
+    assert SERIES == "4.1"
+    foreign = DEBIAN13 / "foreign"
+    shutil.rmtree(foreign, ignore_errors=True)
+    shutil.copytree(BUILD / "prefix/lib/openmpi", foreign / "components")
+    # As after an upgrade that has left the old library installed; else loading fails earlier.
+    libraries = run("ldd", BUILD / "prefix/lib/openmpi/mca_btl_xyz.so").split()
+    shutil.copy(next(word for word in libraries if "/libopen-pal" in word), foreign)
+    output = in_debian13(
+        ". /xyz/build/prefix/share/xyz/env.sh && OMPI_MCA_mca_base_component_path=/foreign/components "
+        f"mpirun -n 2 -x LD_LIBRARY_PATH=/foreign:/foreign/components/xyz --mca {component} "
+        f"{'xyz,self,sm' if component == 'btl' else 'xyz'} /xyz/build/checks one_exchange"
+    )
+    assert f"{component}/xyz is not used: it was built for Open MPI 4.1" in output
+    assert "passed one_exchange" in output
+
+
+@test("mismatch", COMPONENTS, when=OMPI_BUILDS)
+def a_build_for_5_0_works_in_conda_forges_cuda_build(component):
+    conda = DEBIAN13 / "conda"
+    if not conda.exists():
+        prefixes = ["-p", conda, "--relocate-prefix", "/conda"]
+        run("micromamba", "create", "-y", *prefixes, "-c", "conda-forge", "openmpi=5.0", seconds=900)
+    assert "cuda" in in_debian13("/conda/bin/ompi_info")
+    output = in_debian13(
+        "OMPI_CC=gcc /conda/bin/mpicc -D_GNU_SOURCE /xyz/tests/mpi/*.c -o /conda/checks && "
+        ". /xyz/build/prefix/share/xyz/env.sh && PMIX_MCA_mca_base_component_path=/conda/lib/pmix "
+        f"/conda/bin/mpirun -n 2 --mca {component} xyz --mca btl_xyz_report json /conda/checks "
+        "messages datatypes matching windows"
+    )
+    assert [report["component"] for report in reports_in(output)] == [component] * 2

@@ -1,0 +1,86 @@
+"""MPI's semantics, with every byte checked, over both components on every bed."""
+
+from .harness import BUILD, COMPONENTS, FULL, MIB, SERIES, checks, launcher, reports_in, run, test
+
+EVERYWHERE = "host guest two-guests"
+GROUPS = "messages datatypes matching windows memory"
+
+
+def groups(component):
+    return GROUPS + (" strict" if component == "mtl" else "")
+
+
+@test("host guest", COMPONENTS, [2, 3, 7] if FULL else [2, 3])
+def all_checks_pass(component, ranks):
+    checks(component, groups(component), ranks)
+
+
+@test("two-guests", COMPONENTS)
+def two_nodes_use_shared_memory_inside_and_verbs_between(component):
+    reports = checks(component, groups(component), 4)
+    assert [report["host"] for report in reports] == ["node0", "node0", "node1", "node1"]
+    for report in reports:
+        assert (report["shm_peers"], report["srq_peers"], report["queue_pairs"]) == (1, 2, 2)
+        assert min(report[key] for key in ("shm_bytes", "srq_bytes", "rdma_bytes")) > 0
+
+
+@test("host guest" if FULL else "host", COMPONENTS, [256, "64k"])
+def any_eager_limit_works(component, limit):
+    checks(component, "messages datatypes", eager_limit=limit)
+
+
+@test("host", COMPONENTS)
+def more_talkers_than_rings_share_the_inbox(component):
+    reports = checks(component, "a_slow_receiver_holds_back_many_senders all_reach_all", 20)
+    assert reports[0]["shm_peers"] == 19 and reports[0]["shared_memory_bytes"] < 5 * MIB
+
+
+@test(EVERYWHERE, COMPONENTS)
+def threads_share_the_engine(component):
+    checks(component, "threads messages", env={"CHECKS_THREADS": 1})
+
+
+@test("host guest", COMPONENTS)
+def spawned_jobs_are_reached(component):
+    reports = checks(component, "spawn")
+    assert len(reports) == 4 and len({report["job"] for report in reports}) == 2
+
+
+@test("host guest" if FULL else "host", COMPONENTS)
+def a_message_over_4_gib_arrives_whole(component):
+    reports = checks(component, "a_message_over_4_gib")
+    assert sum(report["cma_bytes"] + report["rdma_bytes"] for report in reports) > 4096 * MIB
+
+
+@test("host guest" if FULL else "host", COMPONENTS)
+def thousands_of_communicators_work(component):
+    checks(component, "thousands_of_communicators")
+
+
+@test("host", when=FULL)
+def the_mtl_numbers_more_communicators_than_ob1_can():
+    checks("mtl", "seventy_thousand_communicators")
+
+
+@test("host", COMPONENTS)
+def requests_leave_nothing_behind(component):
+    checks(component, "a_million_requests_leave_nothing_behind")
+
+
+@test(
+    "host guest" if FULL else "host",
+    ["the_last_of_100000_sends_is_received_first", "a_flood_of_blocking_sends_waits_for_its_receiver"],
+)
+def unexpected_payloads_stay_within_their_limit(flood):
+    receiver = checks("mtl", flood, unexpected_limit="2m")[1]
+    window, message = MIB, 64 << 10
+    assert 2 * MIB < receiver["peak_unexpected_bytes"] <= 2 * MIB + window + message
+
+
+@test("host guest", COMPONENTS, when=SERIES == "5.0")
+def sessions_and_partitions_work(component):
+    output = run(*launcher(component, report="json"), BUILD / "sessions")
+    assert "passed" in output
+    reports = reports_in(output)  # of two rounds of sessions, and then of the world model
+    assert [report["component"] for report in reports] == [component] * 6
+    assert all(report["shm_bytes"] + report["srq_bytes"] > 0 for report in reports)

@@ -1,0 +1,257 @@
+/* Lanes, movers and atomics between engines that share memory. */
+#include "world.h"
+
+#include "engine/core/atomic.h"
+#include "engine/core/transfer.h"
+#include "engine/shm/ring.h"
+
+#include <stdlib.h>
+
+#define TEST(name) cmocka_unit_test_teardown(name, world_close)
+
+static uint64_t sent[WORLD_MAX][WORLD_MAX];
+static uint64_t received[WORLD_MAX][WORLD_MAX];
+static char scratch[XYZ_MESSAGE_MAX];
+
+static size_t length_of(uint64_t number)
+{
+    uint64_t bits = next_random(&number) % 4 != 0 ? 6 : next_random(&number) % 19;
+    return xyz_min(next_random(&number) % (1U << bits), XYZ_MESSAGE_MAX);
+}
+
+static void take_numbered(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    uint64_t number = received[xyz_name_rank(peer->name)][xyz_name_rank(peer->engine->host.name)]++;
+    assert_int_equal(kind, number % 256);
+    assert_int_equal(length, length_of(number));
+    verify(data, length, number);
+}
+
+static void open_with_handler(unsigned count, xyz_handler_t handler)
+{
+    world_open(count, NULL);
+    memset(sent, 0, sizeof(sent));
+    memset(received, 0, sizeof(received));
+    for (unsigned i = 0; i < count * 256; i++) {
+        world.engines[i / 256]->handlers[i % 256] = handler;
+    }
+}
+
+static bool send_numbered(unsigned from, unsigned to)
+{
+    uint64_t number = sent[from][to];
+    size_t length = length_of(number);
+    size_t head = xyz_min(number % 70, length);
+    fill(scratch, length, number);
+    xyz_message_t message = {number % 256, (uint32_t)head, scratch, {scratch + head, length - head, NULL}};
+    bool gone = xyz_lane_try(world_peer(from, to), &message);
+    sent[from][to] += gone;
+    return gone;
+}
+
+static void settle(void)
+{
+    for (int i = 0; i < 5000 && memcmp(sent, received, sizeof(sent)) != 0; i++) {
+        world_progress();
+    }
+    assert_memory_equal(sent, received, sizeof(sent));
+}
+
+static void any_interleaving_keeps_the_order(void **unused)
+{
+    (void)unused;
+    uint64_t state = 1;
+    open_with_handler(3, take_numbered);
+    for (int step = 0; step < 60000; step++) {
+        unsigned actor = next_random(&state) % 3;
+        if (next_random(&state) % 10 < (step / 3000 % 2 == 0 ? 5 : 9)) {
+            send_numbered(actor, next_random(&state) % 3);
+        } else {
+            xyz_engine_progress(world.engines[actor]);
+        }
+    }
+    settle();
+}
+
+static void senders_beyond_the_rings_are_held_back_and_lose_nothing(void **unused)
+{
+    (void)unused;
+    open_with_handler(WORLD_MAX, take_numbered);
+    for (int round = 0; round < 5; round++) {
+        for (unsigned from = 1; from < WORLD_MAX; from++) {
+            while (send_numbered(from, 0)) {
+            }
+            settle();
+        }
+    }
+    assert_int_equal(world.engines[0]->counters.shared_memory_bytes, xyz_segment_size(XYZ_RINGS_MAX));
+}
+
+static void count_message(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)peer, (void)kind, (void)data, (void)length;
+    received[0][1]++;
+}
+
+/* Each line of a payload begins with the header that its place will have in the next lap. */
+static void old_payload_never_passes_for_a_header(void **unused)
+{
+    (void)unused;
+    open_with_handler(2, count_message);
+    xyz_peer_t *peer = world_peer(0, 1);
+    xyz_message_t empty = {.kind = 0};
+    for (; world.engines[1]->counters.shared_memory_bytes == sizeof(xyz_segment_t); settle()) {
+        sent[0][1] += xyz_lane_try(peer, &empty);
+    }
+    for (uint64_t position = 0; position < XYZ_RING_LINES; position += 16, settle()) {
+        for (uint64_t line = 1; line < 16; line++) {
+            uint64_t header = (uint64_t)xyz_stamp(position + line + XYZ_RING_LINES, true) << 32;
+            memcpy(scratch + line * XYZ_LINE - sizeof(header), &header, sizeof(header));
+        }
+        xyz_message_t message = {.body = {scratch, 16 * XYZ_LINE - sizeof(uint64_t), NULL}};
+        sent[0][1] += xyz_lane_try(peer, &message);
+    }
+    for (int i = 0; i < XYZ_RING_LINES; i++, settle()) {
+        sent[0][1] += xyz_lane_try(peer, &empty);
+        world_progress();
+        world_progress();
+    }
+}
+
+static unsigned finished;
+
+static void count_finished(xyz_transfer_t *transfer)
+{
+    (void)transfer;
+    finished++;
+}
+
+static void move_many_at_once(bool helped)
+{
+    enum { TRANSFERS = 20, EACH = 700001 };
+    xyz_transfer_t transfers[TRANSFERS];
+    xyz_region_t region;
+    xyz_buffer_t there = {malloc((size_t)TRANSFERS * EACH), (size_t)TRANSFERS * EACH, NULL};
+    char *here = malloc(there.length);
+    xyz_region_open(world.engines[1], &region, &there, XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
+    finished = 0;
+    for (size_t i = 0; i < TRANSFERS; i++) {
+        transfers[i] = (xyz_transfer_t){.peer = world_peer(0, 1),
+                                        .local = {here + i * EACH, 0, NULL},
+                                        .remote = region.handle,
+                                        .offset = i * EACH,
+                                        .length = i < 10 ? EACH : EACH >> i,
+                                        .is_put = i % 2,
+                                        .finished = count_finished};
+        transfers[i].local.length = transfers[i].length;
+        fill((i % 2 ? here : there.base) + i * EACH, transfers[i].length, i);
+        xyz_transfer_start(&transfers[i]);
+    }
+    for (int i = 0; i < 10000; i++) {
+        xyz_engine_progress(world.engines[helped ? i % 2 : 0]);
+    }
+    assert_int_equal(finished, TRANSFERS);
+    for (size_t i = 0; i < TRANSFERS; i++) {
+        verify((i % 2 ? there.base : here) + i * EACH, transfers[i].length, i);
+    }
+    xyz_region_close(world.engines[1], &region);
+    free(there.base);
+    free(here);
+}
+
+static void both_sides_share_a_copy(void **unused)
+{
+    (void)unused;
+    world_open(2, NULL);
+    move_many_at_once(true);
+    assert_true(world.engines[0]->counters.cma_bytes > XYZ_MIB && world.engines[1]->counters.cma_bytes > XYZ_MIB);
+}
+
+static void a_late_helper_touches_nothing(void **unused)
+{
+    (void)unused;
+    world_open(2, NULL);
+    move_many_at_once(false);
+    for (int i = 0; i < 100; i++) { /* the buffers and the region are gone */
+        world_progress();
+    }
+    assert_int_equal(world.engines[1]->counters.cma_bytes, 0);
+}
+
+static void the_lane_copies_when_attach_is_off(void **unused)
+{
+    (void)unused;
+    world_open(2, "single_copy off");
+    move_many_at_once(true);
+    assert_int_equal(world.engines[0]->counters.cma_bytes, 0);
+}
+
+static void note_done(xyz_done_t *done)
+{
+    (void)done;
+    finished++;
+}
+
+static void atomics_return_the_old_value_and_keep_their_width(void **unused)
+{
+    (void)unused;
+    static const struct {
+        uint32_t operation, width;
+        uint64_t operand, compare, after;
+    } cases[] = {{XYZ_ATOMIC_ADD, 8, -1, 0, 11}, {XYZ_ATOMIC_ADD, 4, -13, 0, UINT32_MAX},
+                 {XYZ_ATOMIC_AND, 8, 6, 0, 4}, {XYZ_ATOMIC_OR, 4, 6, 0, 14},
+                 {XYZ_ATOMIC_XOR, 8, 6, 0, 10}, {XYZ_ATOMIC_SWAP, 8, 6, 0, 6},
+                 {XYZ_ATOMIC_COMPARE_SWAP, 4, 6, 0xf0000000c, 6}, {XYZ_ATOMIC_COMPARE_SWAP, 8, 6, 0xf0000000c, 12}};
+    uint64_t word;
+    xyz_region_t region;
+    world_open(2, NULL);
+    xyz_region_open(world.engines[1], &region, &(xyz_buffer_t){(char *)&word, 8, NULL},
+                    XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
+    for (size_t i = 0; i < XYZ_COUNT(cases); i++) {
+        uint64_t old = 0;
+        xyz_atomic_t atomic = {.done.run = note_done, .result = &old};
+        word = 12;
+        xyz_atomic_start(world_peer(0, 1), &atomic,
+                         (xyz_atomic_request_t){0, region.handle.id, 0, cases[i].operand, cases[i].compare, cases[i].operation, cases[i].width});
+        for (finished = 0; finished == 0;) {
+            world_progress();
+        }
+        assert_int_equal(old, 12);
+        assert_int_equal(word, cases[i].after);
+    }
+}
+
+static void wait_for_the_other(xyz_done_t *done)
+{
+    note_done(done);
+    world_progress();
+    assert_int_equal(finished, 2);
+}
+
+static void a_completion_may_wait_for_a_later_one(void **unused)
+{
+    (void)unused;
+    xyz_done_t first = {.run = wait_for_the_other};
+    xyz_done_t second = {.run = note_done};
+    world_open(1, NULL);
+    finished = 0;
+    xyz_complete(world.engines[0], &first);
+    xyz_complete(world.engines[0], &second);
+    xyz_unlock(world.engines[0]);
+    assert_int_equal(finished, 2);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(any_interleaving_keeps_the_order),
+        TEST(senders_beyond_the_rings_are_held_back_and_lose_nothing),
+        TEST(old_payload_never_passes_for_a_header),
+        TEST(both_sides_share_a_copy),
+        TEST(a_late_helper_touches_nothing),
+        TEST(the_lane_copies_when_attach_is_off),
+        TEST(atomics_return_the_old_value_and_keep_their_width),
+        TEST(a_completion_may_wait_for_a_later_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

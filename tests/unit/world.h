@@ -1,0 +1,48 @@
+/* Many engines in one process, with no MPI, and what the unit tests share. */
+#ifndef WORLD_H
+#define WORLD_H
+
+#include "engine/core/lane.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+#define WORLD_MAX 24
+
+typedef struct {
+    xyz_engine_t *engines[WORLD_MAX];
+    unsigned count;
+    jmp_buf *catcher; /* where a failure goes, if one is expected */
+    char failure[512];
+} world_t;
+
+extern world_t world;
+
+/* `setting` is NULL, or a parameter's name and value with a space between. */
+void world_open(unsigned count, const char *setting);
+int world_close(void **unused);
+void world_progress(void);
+xyz_peer_t *world_peer(unsigned from, unsigned to);
+
+uint64_t next_random(uint64_t *state);
+void fill(void *data, size_t length, uint64_t seed);
+void verify(const void *data, size_t length, uint64_t seed);
+
+/* The statement must end the job, with those words among the topic and its arguments. */
+#define ASSERT_FAILS(statement, words) \
+    do { \
+        jmp_buf catcher; \
+        world.catcher = &catcher; \
+        if (setjmp(catcher) == 0) { \
+            statement; \
+            fail_msg("went through: %s", words); \
+        } \
+        world.catcher = NULL; \
+        if (strstr(world.failure, words) == NULL) { \
+            fail_msg("%s", world.failure); \
+        } \
+    } while (0)
+
+#endif
