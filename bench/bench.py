@@ -109,7 +109,10 @@ def report(everyone: list[Contender], results: Results, least: int, output: Path
         document[where] = {
             "cache_line_nanoseconds": line,
             "comparisons": {
-                title: {"means": means(points), "figures": {k: asdict(p) for k, p in points.items()}}
+                title: {
+                    "means": means(points),
+                    "figures": {k: asdict(p) for k, p in points.items()},
+                }
                 for title, points in series.items()
             },
         }

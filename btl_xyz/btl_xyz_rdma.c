@@ -121,7 +121,8 @@ static int start_atomic(caller_t caller, uint64_t remote_address, const handle_t
 {
     uint32_t width = flags & MCA_BTL_ATOMIC_FLAG_32BIT ? 4 : 8;
     /* osc/rdma then takes a lock. It has no handle for memory that it can reach by itself. */
-    if (what == XYZ_ATOMIC_OPERATIONS || (flags & MCA_BTL_ATOMIC_FLAG_FLOAT) || remote_handle == NULL || remote_address % width != 0) {
+    if (what == XYZ_ATOMIC_OPERATIONS || (flags & MCA_BTL_ATOMIC_FLAG_FLOAT) ||
+        remote_handle == NULL || remote_address % width != 0) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
     xyz_atomic_t *atomic = &begin(caller)->atomic;

@@ -133,7 +133,8 @@ xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *b
     uint32_t flags = may_cache() ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     device = registrar;
     replay_releases();
-    if (cache->rcache_register(cache, base, length, flags, (int32_t)access, &entry) != OPAL_SUCCESS) {
+    if (cache->rcache_register(cache, base, length, flags, (int32_t)access, &entry) !=
+        OPAL_SUCCESS) {
         return NULL;
     }
     return &((registration_t *)entry)->pin;

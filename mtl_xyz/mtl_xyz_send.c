@@ -14,42 +14,41 @@ XYZ_INLINE xyz_buffer_t buffer_of(opal_convertor_t *convertor)
     return mca_common_xyz_buffer(convertor, convertor->local_size);
 }
 
-static __attribute__((noinline)) void look_up(mca_mtl_xyz_destination_t *known,
-                                              ompi_communicator_t *comm, int dest)
+XYZ_INLINE mca_mtl_xyz_destination_t *cache_entry(const ompi_communicator_t *comm, int dest)
 {
-    xyz_name_t name = mca_common_xyz_name(&ompi_comm_peer_lookup(comm, dest)->super);
-    xyz_envelope_t envelope = xyz_envelope(mca_common_xyz_context(comm), comm->c_my_rank, 0);
-    *known = (mca_mtl_xyz_destination_t){comm, dest, envelope.route,
-                                         xyz_peer_require(mca_mtl_xyz.engine, name)};
+    size_t index = ((uintptr_t)comm / 64 + (size_t)dest) % XYZ_COUNT(mca_mtl_xyz.destinations);
+    return &mca_mtl_xyz.destinations[index];
 }
 
-/* Returns true if the message has gone. Otherwise `done` will be run, perhaps before the return. */
-XYZ_INLINE bool start(xyz_send_t *send, void (*done)(xyz_done_t *), ompi_communicator_t *comm,
-                      int dest, int tag, opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
+/* The way of a short message to a recent destination. False if it must take the other. */
+XYZ_INLINE bool send_now(const ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
 {
     xyz_engine_t *engine = mca_mtl_xyz.engine;
-    mca_mtl_xyz_destination_t *known =
-        &mca_mtl_xyz.destinations[((uintptr_t)comm / 64 + (size_t)dest) %
-                                  XYZ_COUNT(mca_mtl_xyz.destinations)];
+    const mca_mtl_xyz_destination_t *known = cache_entry(comm, dest);
     xyz_buffer_t buffer = buffer_of(convertor);
-    bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
-
     xyz_lock(engine);
-    if (XYZ_UNLIKELY(known->comm != comm || known->dest != dest)) {
-        look_up(known, comm, dest);
-    }
-    xyz_peer_t *peer = known->peer;
-    xyz_envelope_t envelope = {known->route, tag};
-    bool gone = !synchronous && xyz_tagged_send_now(peer, envelope, buffer);
-    if (XYZ_UNLIKELY(!gone)) {
-        send->done.run = done;
-        send->envelope = envelope;
-        send->buffer = buffer;
-        send->synchronous = synchronous;
-        xyz_tagged_send(peer, send);
-    }
+    bool gone = mode != MCA_PML_BASE_SEND_SYNCHRONOUS && known->comm == comm && known->dest == dest &&
+                xyz_tagged_send_now(known->peer, (xyz_envelope_t){known->route, tag}, buffer);
     xyz_unlock(engine);
     return gone;
+}
+
+/* `done` will be run, perhaps before this returns. */
+static void start(xyz_send_t *send, void (*done)(xyz_done_t *), ompi_communicator_t *comm, int dest,
+                  int tag, opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
+{
+    xyz_engine_t *engine = mca_mtl_xyz.engine;
+    xyz_name_t name = mca_common_xyz_name(&ompi_comm_peer_lookup(comm, dest)->super);
+    send->done.run = done;
+    send->envelope = xyz_envelope(mca_common_xyz_context(comm), comm->c_my_rank, tag);
+    send->buffer = buffer_of(convertor);
+    send->synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+
+    xyz_lock(engine);
+    xyz_peer_t *peer = xyz_peer_require(engine, name);
+    *cache_entry(comm, dest) = (mca_mtl_xyz_destination_t){comm, dest, send->envelope.route, peer};
+    xyz_tagged_send(peer, send);
+    xyz_unlock(engine);
 }
 
 static void wake(xyz_done_t *done)
@@ -62,9 +61,10 @@ static int send_and_wait(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, 
                          opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
 {
     (void)mtl;
-    blocking_t blocking;
-    atomic_init(&blocking.finished, false);
-    if (!start(&blocking.send, wake, comm, dest, tag, convertor, mode)) {
+    if (!send_now(comm, dest, tag, convertor, mode)) {
+        blocking_t blocking;
+        atomic_init(&blocking.finished, false);
+        start(&blocking.send, wake, comm, dest, tag, convertor, mode);
         while (!atomic_load_explicit(&blocking.finished, memory_order_acquire)) {
             opal_progress();
         }
@@ -85,13 +85,16 @@ static int send_request(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, i
 {
     (void)mtl, (void)blocking;
     mca_mtl_xyz_request_t *request = (mca_mtl_xyz_request_t *)base;
-    request->is_send = true;
     base->ompi_req->req_status.MPI_ERROR = OMPI_SUCCESS;
-    if (start(&request->send, complete, comm, dest, tag, convertor, mode)) {
+    if (XYZ_LIKELY(send_now(comm, dest, tag, convertor, mode))) {
         base->completion_callback(base);
-    } else if (opal_using_threads()) {
+        return OMPI_SUCCESS;
+    }
+    request->is_send = true;
+    if (opal_using_threads()) {
         mca_mtl_xyz_guard(base->ompi_req);
     }
+    start(&request->send, complete, comm, dest, tag, convertor, mode);
     return OMPI_SUCCESS;
 }
 

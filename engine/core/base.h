@@ -10,6 +10,7 @@
 #define XYZ_LIKELY(x) __builtin_expect(!!(x), 1)
 #define XYZ_UNLIKELY(x) __builtin_expect(!!(x), 0)
 #define XYZ_INLINE static inline __attribute__((always_inline))
+#define XYZ_NOINLINE __attribute__((noinline))
 #define XYZ_RARE __attribute__((cold, noinline))
 #define XYZ_NORETURN __attribute__((noreturn, cold))
 #define XYZ_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
@@ -51,23 +52,32 @@ static inline void xyz_copy_long(char *to, const char *from, size_t length)
     }
 }
 
-/* memcpy that makes no call for the sizes of headers and short payloads, and takes NULL at 0. */
+#define XYZ_COPY_SHORT 64
+
+/* For at most XYZ_COPY_SHORT bytes: makes no call, and takes NULL at 0. */
+XYZ_INLINE void xyz_copy_short(void *to, const void *from, size_t length)
+{
+    if (length > 16) {
+        if (length > 32) {
+            xyz_copy_ends(to, from, length, 32);
+        } else {
+            xyz_copy_ends(to, from, length, 16);
+        }
+    } else if (length >= 8) {
+        xyz_copy_ends(to, from, length, 8);
+    } else if (length >= 4) {
+        xyz_copy_ends(to, from, length, 4);
+    } else if (length >= 2) {
+        xyz_copy_ends(to, from, length, 2);
+    } else if (length == 1) {
+        *(char *)to = *(const char *)from;
+    }
+}
+
 XYZ_INLINE void xyz_copy(void *to, const void *from, size_t length)
 {
-    if (length <= 16) {
-        if (length >= 8) {
-            xyz_copy_ends(to, from, length, 8);
-        } else if (length >= 4) {
-            xyz_copy_ends(to, from, length, 4);
-        } else {
-            for (size_t i = 0; i < length; i++) {
-                ((char *)to)[i] = ((const char *)from)[i];
-            }
-        }
-    } else if (length <= 32) {
-        xyz_copy_ends(to, from, length, 16);
-    } else if (length <= 64) {
-        xyz_copy_ends(to, from, length, 32);
+    if (length <= XYZ_COPY_SHORT) {
+        xyz_copy_short(to, from, length);
     } else {
         xyz_copy_long(to, from, length);
     }

@@ -43,7 +43,7 @@ typedef struct xyz_transport {
 
 struct xyz_engine {
     atomic_bool locked;
-    bool polling; /* some thread is delivering messages */
+    bool polling;           /* some thread is delivering messages */
     atomic_bool completing; /* a hint that a completion is running, and may be our caller */
     xyz_queue_t completions;
     xyz_queue_t waiting_peers; /* those with work queued behind a full lane */
@@ -108,7 +108,8 @@ XYZ_INLINE void xyz_complete_and_unlock(xyz_engine_t *engine)
 /* Inside a completion, further ones are left for later, or they would nest without bound. */
 XYZ_INLINE void xyz_unlock(xyz_engine_t *engine)
 {
-    if (XYZ_UNLIKELY(engine->completions.first != NULL) && !atomic_load_explicit(&engine->completing, memory_order_relaxed)) {
+    if (XYZ_UNLIKELY(engine->completions.first != NULL) &&
+        !atomic_load_explicit(&engine->completing, memory_order_relaxed)) {
         xyz_complete_and_unlock(engine);
     } else {
         atomic_store_explicit(&engine->locked, false, memory_order_release);

@@ -13,6 +13,7 @@
 #define XYZ_LINE ((size_t)64)
 #define XYZ_APART 128 /* CPUs fetch lines in pairs */
 #define XYZ_RING_LINES 4096
+#define XYZ_BALL_LINES 2
 #define XYZ_RINGS_MAX 16
 #define XYZ_CMA_JOBS 8
 
@@ -26,7 +27,7 @@ typedef struct {
 typedef struct {
     alignas(XYZ_APART) _Atomic uint64_t released; /* the reader is done with all before this */
     alignas(XYZ_APART) _Atomic uint64_t reserved; /* the inbox's writers take room here */
-    alignas(XYZ_APART) xyz_line_t ball;           /* see ring.h */
+    alignas(XYZ_APART) xyz_line_t ball[XYZ_BALL_LINES];           /* see ring.h */
     alignas(4096) xyz_line_t lines[XYZ_RING_LINES];
 } xyz_ring_t;
 

@@ -14,13 +14,14 @@ static void check_length(const xyz_peer_t *peer, const xyz_reader_t *reader, siz
 XYZ_INLINE bool read_ball(xyz_shm_peer_t *state)
 {
     uint64_t header = xyz_line_header(state->ball);
+    __builtin_prefetch(state->ball + XYZ_BALL_LINES - 1);
     if (xyz_header_stamp(header) != xyz_stamp(state->in.position, !state->is_higher)) {
         return false;
     }
-    if (XYZ_UNLIKELY(xyz_header_length(header) > XYZ_LINE_DATA)) {
+    if (XYZ_UNLIKELY(xyz_header_length(header) > XYZ_BALL_DATA)) {
         xyz_peer_fail_packet(state->peer, "a message that is too long");
     }
-    xyz_lane_deliver(state->peer, xyz_header_kind(header), state->ball->data,
+    xyz_lane_deliver(state->peer, xyz_header_kind(header), xyz_line_data(state->ball),
                      xyz_header_length(header));
     state->has_ball = true; /* not before: the handler was reading it */
     return true;

@@ -12,6 +12,7 @@
 #include "engine/shm/layout.h"
 
 #define XYZ_LINE_DATA sizeof(((xyz_line_t *)NULL)->data)
+#define XYZ_BALL_DATA (XYZ_BALL_LINES * XYZ_LINE - sizeof(uint64_t))
 #define XYZ_RELEASE_LINES \
     (XYZ_RING_LINES / 8) /* the reader gives back room in steps this large \
                           */

@@ -55,22 +55,11 @@ XYZ_INLINE void own_ahead(xyz_writer_t *out, size_t lines)
     out->owned = end;
 }
 
-static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
+XYZ_NOINLINE static bool send_any_to_ring(xyz_peer_t *peer, xyz_message_t *message)
 {
     xyz_shm_peer_t *state = peer->shm;
     xyz_writer_t *out = &state->out;
     size_t length = message->head_length + message->body.length;
-
-    if (state->has_ball &&
-        xyz_within(message->head_length, message->body.length, 0, XYZ_LINE_DATA)) {
-        length = xyz_message_write(peer->engine, message, state->ball->data);
-        xyz_line_publish(state->ball, xyz_stamp(out->position, state->is_higher), message->kind,
-                         length);
-        state->has_ball = false;
-        peer->engine->counters.shm_bytes += length;
-        return true;
-    }
-
     size_t skip = xyz_lines_to_skip(out->position, xyz_lines_for(length));
     if (!xyz_writer_has_room(out, out->position + skip + xyz_lines_for(length) + 1)) {
         return false;
@@ -88,6 +77,46 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
     own_ahead(out, lines);
     if (lines > 1) {
         memset(&state->is_payload[position % XYZ_RING_LINES + 1], true, lines - 1);
+    }
+    peer->engine->counters.shm_bytes += length;
+    return true;
+}
+
+XYZ_INLINE void write_short(xyz_line_t *line, uint32_t stamp, const xyz_message_t *message)
+{
+    size_t head_length = message->head_length;
+    size_t body_length = message->body.length;
+    xyz_copy_short(xyz_line_data(line) + head_length, message->body.base, body_length);
+    xyz_copy_short(xyz_line_data(line), message->head, head_length);
+    xyz_line_publish(line, stamp, message->kind, head_length + body_length);
+}
+
+/* What most messages take: at most two lines, and nothing special about the ring just there. */
+static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    xyz_writer_t *out = &state->out;
+    uint64_t position = out->position;
+    size_t length = message->head_length + message->body.length;
+    if (message->head_length > XYZ_LINE_DATA || message->body.length > XYZ_COPY_SHORT || message->body.layout != NULL) {
+        return send_any_to_ring(peer, message);
+    }
+    if (state->has_ball && length <= XYZ_BALL_DATA) {
+        write_short(state->ball, xyz_stamp(position, state->is_higher), message);
+        state->has_ball = false;
+    } else {
+        size_t index = position % XYZ_RING_LINES;
+        bool is_long = length > XYZ_LINE_DATA;
+        uint64_t end = position + 1 + is_long;
+        if (XYZ_UNLIKELY(end + LINES_AHEAD > out->limit || index + 2 + LINES_AHEAD > XYZ_RING_LINES || state->is_payload[index + 1 + is_long])) {
+            return send_any_to_ring(peer, message);
+        }
+        xyz_line_t *line = &out->ring->lines[index];
+        write_short(line, xyz_stamp(position, true), message);
+        __builtin_prefetch(line + LINES_AHEAD, 1);
+        __builtin_prefetch(line + LINES_AHEAD + is_long, 1);
+        state->is_payload[index + 1] = is_long;
+        out->position = end;
     }
     peer->engine->counters.shm_bytes += length;
     return true;

@@ -25,7 +25,7 @@ xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer)
 void xyz_shm_pair_up(xyz_shm_peer_t *state)
 {
     if (state->in.ring != NULL && state->is_payload != NULL) {
-        state->ball = state->is_higher ? &state->out.ring->ball : &state->in.ring->ball;
+        state->ball = state->is_higher ? state->out.ring->ball : state->in.ring->ball;
         state->has_ball = state->is_higher;
     }
 }

@@ -82,7 +82,9 @@ static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
     xyz_link_t *link = xyz_link_of(flow);
     const xyz_device_t *device = &link->verbs->device;
-    bool signalled = ++link->posted - link->signalled[link->signals % XYZ_SIGNALS] >= XYZ_SIGNAL_EVERY || (packet->flags & XYZ_PACKET_CONFIRM);
+    bool signalled =
+        ++link->posted - link->signalled[link->signals % XYZ_SIGNALS] >= XYZ_SIGNAL_EVERY ||
+        (packet->flags & XYZ_PACKET_CONFIRM);
     if (signalled) {
         link->signalled[++link->signals % XYZ_SIGNALS] = link->posted;
     }

@@ -164,7 +164,9 @@ static int make_calls(xyz_service_t *service)
         }
     }
     now = xyz_milliseconds();
-    return next == UINT64_MAX || !xyz_control_has_room(&service->control) ? -1 : (int)(xyz_max(next, now) - now);
+    return next == UINT64_MAX || !xyz_control_has_room(&service->control)
+               ? -1
+               : (int)(xyz_max(next, now) - now);
 }
 
 static void take_requests(xyz_service_t *service)

@@ -25,9 +25,9 @@ typedef struct xyz_verbs xyz_verbs_t;
 typedef struct {
     xyz_flow_t flow;
     xyz_verbs_t *verbs;
-    struct ibv_qp *qp;  /* NULL until connected */
-    uint32_t posted;    /* sends, ever */
-    uint32_t completed; /* of those, how many are known to have left the send queue */
+    struct ibv_qp *qp;               /* NULL until connected */
+    uint32_t posted;                 /* sends, ever */
+    uint32_t completed;              /* of those, how many are known to have left the send queue */
     uint32_t signalled[XYZ_SIGNALS]; /* `posted` as it was at each recent signalled send */
     uint32_t signals;
     uint32_t signals_seen;

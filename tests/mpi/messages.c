@@ -299,7 +299,8 @@ CHECK_ON_REQUEST(computing_ranks_do_not_block_the_others)
         MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
     } else if (rank == ranks - 1) {
         sleep(2);
-        MPI_Sendrecv(NULL, 0, MPI_BYTE, 0, 0, data, sizeof(data), MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(NULL, 0, MPI_BYTE, 0, 0, data, sizeof(data), MPI_BYTE, 0, 0, WORLD,
+                     MPI_STATUS_IGNORE);
         for (int other = 1; other < rank; other++) {
             raise_flag("served", other);
         }

@@ -170,8 +170,10 @@ CHECK(wide_and_misaligned_atomics_work)
         window_t window = open_window(flavour, 32);
         int64_t values[] = {0, (int64_t)1 << 40, -1};
         MPI_Win_fence(0, window.win);
-        MPI_Compare_and_swap(&values[1], &values[0], &values[2], MPI_INT64_T, next, window.starts[next], window.win);
-        MPI_Accumulate(&values[1], 1, MPI_INT64_T, next, window.starts[next] + 12, 1, MPI_INT64_T, MPI_SUM, window.win);
+        MPI_Compare_and_swap(&values[1], &values[0], &values[2], MPI_INT64_T, next,
+                             window.starts[next], window.win);
+        MPI_Accumulate(&values[1], 1, MPI_INT64_T, next, window.starts[next] + 12, 1, MPI_INT64_T,
+                       MPI_SUM, window.win);
         MPI_Win_fence(0, window.win);
         EXPECT(values[2] == 0 && memcmp(window.base, &values[1], 8) == 0);
         EXPECT(memcmp(window.base + 12, &values[1], 8) == 0);

@@ -38,7 +38,9 @@ def last_output():
 
 def environment(extra=None):
     script = '. "$0" && env -0'
-    text = subprocess.check_output(["sh", "-c", script, BUILD / "prefix/share/xyz/env.sh"], text=True)
+    text = subprocess.check_output(
+        ["sh", "-c", script, BUILD / "prefix/share/xyz/env.sh"], text=True
+    )
     values = dict(item.split("=", 1) for item in text.split("\0") if item)
     values.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     values.update(CHECKS_REPEATS="1" if not FULL else "30" if BED == "host" else "3")

@@ -37,7 +37,9 @@ def the_readme_works_after_installing_from(route):
 @test("install", when=FULL)
 def distcheck_passes():
     with fresh_source() as source:
-        run("sh", "-c", "./autogen.pl && ./configure && make -j2 distcheck", cwd=source, seconds=900)
+        run(
+            "sh", "-c", "./autogen.pl && ./configure && make -j2 distcheck", cwd=source, seconds=900
+        )
 
 
 @test("install")
@@ -47,10 +49,14 @@ def a_plain_user_installs_for_shared_memory_only():
         flags = ["--prefix=own", "--without-xyz-verbs"]
         output = run(*PLAIN_USER, "scripts/install", *flags, cwd=source, env={"HOME": source})
         assert "shared memory only" in output
-        assert "libibverbs" not in run("readelf", "-d", source / "own/lib/openmpi/xyz/libmca_common_xyz.so")
+        assert "libibverbs" not in run(
+            "readelf", "-d", source / "own/lib/openmpi/xyz/libmca_common_xyz.so"
+        )
         output = run(*sourcing(source / "own"), *launcher("mtl", report="json"), CHECKS, "messages")
         assert all("without rdma-core" in report["port"] for report in reports_in(output))
-        output = run(*sourcing(source / "own"), *launcher("btl", transports="srq"), CHECKS, fails=True)
+        output = run(
+            *sourcing(source / "own"), *launcher("btl", transports="srq"), CHECKS, fails=True
+        )
         assert "without rdma-core" in the_one_message(output)
 
 
@@ -59,7 +65,9 @@ def configure(*flags, **options):
         return run(TOP / "configure", *flags, cwd=folder, **options)
 
 
-@test("install", [("4.0.7", "too old"), ("6.0.0", "not supported"), ("5.0.3", "--with-ompi-source")])
+@test(
+    "install", [("4.0.7", "too old"), ("6.0.0", "not supported"), ("5.0.3", "--with-ompi-source")]
+)
 def configure_says_what_to_do_about_another_open_mpi(case):
     version, advice = case
     with tempfile.TemporaryDirectory() as prefix:
@@ -76,7 +84,9 @@ def configure_names_missing_packages():
     no_verbs = "ac_cv_header_infiniband_verbs_h=no"
     assert "libibverbs-dev" in configure("--with-xyz-verbs", no_verbs, fails=True)
     assert "shared memory only. For RDMA, install libibverbs-dev" in configure(no_verbs)
-    assert "libhwloc-dev" in configure("ac_cv_header_opal_mca_hwloc_hwloc_internal_h=no", fails=True)
+    assert "libhwloc-dev" in configure(
+        "ac_cv_header_opal_mca_hwloc_hwloc_internal_h=no", fails=True
+    )
     assert "libopenmpi-dev" in configure("--with-ompi=/nowhere", fails=True)
 
 
@@ -122,7 +132,9 @@ def a_build_for_5_0_works_in_conda_forges_cuda_build(component):
     conda = DEBIAN13 / "conda"
     if not conda.exists():
         prefixes = ["-p", conda, "--relocate-prefix", "/conda"]
-        run("micromamba", "create", "-y", *prefixes, "-c", "conda-forge", "openmpi=5.0", seconds=900)
+        run(
+            "micromamba", "create", "-y", *prefixes, "-c", "conda-forge", "openmpi=5.0", seconds=900
+        )
     assert "cuda" in in_debian13("/conda/bin/ompi_info")
     output = in_debian13(
         "OMPI_CC=gcc /conda/bin/mpicc -D_GNU_SOURCE /xyz/tests/mpi/*.c -o /conda/checks && "

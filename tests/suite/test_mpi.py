@@ -69,7 +69,10 @@ def requests_leave_nothing_behind(component):
 
 @test(
     "host guest" if FULL else "host",
-    ["the_last_of_100000_sends_is_received_first", "a_flood_of_blocking_sends_waits_for_its_receiver"],
+    [
+        "the_last_of_100000_sends_is_received_first",
+        "a_flood_of_blocking_sends_waits_for_its_receiver",
+    ],
 )
 def unexpected_payloads_stay_within_their_limit(flood):
     receiver = checks("mtl", flood, unexpected_limit="2m")[1]

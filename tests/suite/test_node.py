@@ -35,7 +35,9 @@ def without_attach_large_messages_are_copied(component):
 
 @test("host", COMPONENTS)
 def attach_may_be_denied_in_one_direction(component):
-    first, second = checks(component, "messages windows", env={"CHECKS_FAULT": "no_attach_for_rank_0"})
+    first, second = checks(
+        component, "messages windows", env={"CHECKS_FAULT": "no_attach_for_rank_0"}
+    )
     assert first["cma_bytes"] == 0 < first["copy_bytes"] and second["cma_bytes"] > 0
 
 
@@ -65,9 +67,13 @@ def ranks_that_are_all_pid_1_share_memory_and_never_attach(component):
 
 @test("host", COMPONENTS)
 def a_full_dev_shm_does_not_matter(component):
-    script = 'mount -t tmpfs -o size=4k full /dev/shm && head -c 4096 /dev/zero >/dev/shm/x && exec "$@"'
+    script = (
+        'mount -t tmpfs -o size=4k full /dev/shm && head -c 4096 /dev/zero >/dev/shm/x && exec "$@"'
+    )
     only_xyz = {"OMPI_MCA_btl": "xyz"}  # under the MTL, Open MPI's own BTL would start and complain
-    checks(component, "messages", before=["unshare", "--mount", "sh", "-c", script, "-"], env=only_xyz)
+    checks(
+        component, "messages", before=["unshare", "--mount", "sh", "-c", script, "-"], env=only_xyz
+    )
 
 
 @test("host")

@@ -8,6 +8,7 @@ from pathlib import Path
 from .harness import CHECKS, COMPONENTS, SERIES, TOP, checks, launcher, reports_in, run
 from .harness import test, the_one_message
 
+SITE_FILE = "/etc/openmpi/openmpi-mca-params.conf"
 CHOICE = {"OMPI_MCA_pml_base_verbose": 10, "OMPI_MCA_btl_xyz_report": "json"}
 
 
@@ -16,7 +17,7 @@ def with_file(text, *words, **options):
     with tempfile.TemporaryDirectory() as home:
         path = Path(home, "mca-params.conf")
         path.write_bytes(text.encode())
-        env = {**options.pop("env", {}), "OMPI_MCA_mca_base_param_files": path}
+        env = {**options.pop("env", {}), "OMPI_MCA_mca_base_param_files": f"{path},{SITE_FILE}"}
         return run(*words, env=env, **options)
 
 
@@ -26,7 +27,9 @@ def xyz_runs_only_as_named(choice, way):
     tail = [CHECKS, "one_exchange", "a_flushed_put_is_seen_by_whoever_is_told"]
     if way == "file":
         text = f"{component} = xyz\n" if component else "btl_xyz_eager_limit = 1k\n"
-        output = with_file(text + "pml = ^ucx\nmtl_xyz_report = json\n", *launcher(None), *tail, env=CHOICE)
+        output = with_file(
+            text + "mtl_xyz_report = json\n", *launcher(None), *tail, env=CHOICE
+        )
     elif way == "environment" and component:
         output = run(*launcher(None), *tail, env={**CHOICE, f"OMPI_MCA_{component}": "xyz"})
     else:
@@ -51,7 +54,7 @@ def one_sided_works_when_cm_is_the_only_pml():
 
 @test("host")
 def a_warning_comes_once_when_another_pml_wins():
-    ucx = {"OMPI_MCA_pml": "ob1,ucx", "OMPI_MCA_pml_ucx_tls": "any", "UCX_TLS": "sm,self"}
+    ucx = {"OMPI_MCA_pml": "^monitoring", "OMPI_MCA_pml_ucx_tls": "any", "UCX_TLS": "sm,self"}
     ucx.update(OMPI_MCA_pml_ucx_devices="any", OMPI_MCA_pml_ucx_priority=51)
     output = run(*launcher("btl", 3), CHECKS, "one_exchange", env=ucx)
     assert "--mca pml ob1" in the_one_message(output) and "passed" in output
@@ -62,7 +65,9 @@ def a_warning_comes_once_when_another_pml_wins():
 @test("host", COMPONENTS)
 def the_manual_lists_the_parameters_that_ompi_info_does(component):
     output = run("ompi_info", "--param", component, "xyz", "--level", "9")
-    shown = dict(re.findall(rf'parameter\s+"{component}_xyz_(\w+)"\s+\(current\s+value:\s+"(.*?)"', output))
+    shown = dict(
+        re.findall(rf'parameter\s+"{component}_xyz_(\w+)"\s+\(current\s+value:\s+"(.*?)"', output)
+    )
     manual = (TOP / "docs/parameters.md").read_text().partition("## Report")[0]
     listed = re.findall(r"^\| `(\w+)` \| `?(.*?)`? ?\|", manual, re.MULTILINE)
     assert len(shown) >= 7 and shown == dict(listed)
@@ -93,11 +98,17 @@ def a_bad_value_gets_one_message(case):
 @test("host")
 def a_parameter_file_may_be_untidy():
     text = 'btl = xyz\nbtl_xyz_transports = " SHM "\r\nmtl_xyz_report="Json"  \r\n'
-    output = with_file(text + "btl_xyz_single_copy=Off\r\n", *launcher(None), CHECKS, "one_exchange")
+    output = with_file(
+        text + "btl_xyz_single_copy=Off\r\n", *launcher(None), CHECKS, "one_exchange"
+    )
     assert [report["copy_bytes"] for report in reports_in(output)] == [1 << 20] * 2
 
 
-@test("host", [("transports", "srq"), ("rendezvous", "user")], when=not os.path.exists("/dev/infiniband"))
+@test(
+    "host",
+    [("transports", "srq"), ("rendezvous", "user")],
+    when=not os.path.exists("/dev/infiniband"),
+)
 def naming_what_is_absent_is_an_error(setting):
     message = the_one_message(run(*launcher("btl", **dict([setting])), CHECKS, fails=True))
     assert all(words in message for words in (*setting, "no RDMA device"))

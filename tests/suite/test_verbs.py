@@ -82,7 +82,9 @@ def a_rank_that_computes_is_not_called_dead(component):
 
 @test("guest")
 def computing_ranks_cannot_keep_a_small_pool():
-    checks("btl", "computing_ranks_do_not_block_the_others", 5, before=locked(2400 << 10, 2400 << 10))
+    checks(
+        "btl", "computing_ranks_do_not_block_the_others", 5, before=locked(2400 << 10, 2400 << 10)
+    )
 
 
 @test("two-guests")

@@ -10,7 +10,12 @@
 
 static xyz_candidate_t port(const char *device, const char *gid, int fabric, unsigned distance)
 {
-    xyz_candidate_t candidate = {.port = 1, .fabric = fabric, .active = true, .has_srq = true, .distance = distance, .speed = 200};
+    xyz_candidate_t candidate = {.port = 1,
+                                 .fabric = fabric,
+                                 .active = true,
+                                 .has_srq = true,
+                                 .distance = distance,
+                                 .speed = 200};
     snprintf(candidate.device, sizeof(candidate.device), "%s", device);
     snprintf(candidate.interface, sizeof(candidate.interface), "net-%s", device);
     assert_int_equal(inet_pton(AF_INET6, gid, candidate.gid), 1);
@@ -20,11 +25,13 @@ static xyz_candidate_t port(const char *device, const char *gid, int fabric, uns
 static const char *reason;
 
 /* The index of the choice, or -1. */
-static ptrdiff_t choose(const xyz_candidate_t *ports, size_t count, const char *include, const char *exclude, unsigned node_rank)
+static ptrdiff_t choose(const xyz_candidate_t *ports, size_t count, const char *include,
+                        const char *exclude, unsigned node_rank)
 {
     xyz_config_t config;
     xyz_config_defaults(&config);
-    for (const xyz_parameter_t *each = xyz_parameters; each < xyz_parameters + XYZ_PARAMETERS; each++) {
+    for (const xyz_parameter_t *each = xyz_parameters; each < xyz_parameters + XYZ_PARAMETERS;
+         each++) {
         if (strncmp(each->name, "if_", 3) == 0) {
             assert_true(xyz_config_set(&config, each, each->name[3] == 'i' ? include : exclude));
         }
@@ -36,9 +43,10 @@ static ptrdiff_t choose(const xyz_candidate_t *ports, size_t count, const char *
 static void a_routable_roce_v2_gid_is_preferred(void **unused)
 {
     (void)unused;
-    xyz_candidate_t ports[] = {port("a", "fe80::1", XYZ_ROCE_V1, 0), port("a", "fe80::1", XYZ_ROCE_V2, 0),
-                               port("a", V4("10.1.0.7"), XYZ_ROCE_V1, 0), port("a", "fd00::7", XYZ_ROCE_V2, 0),
-                               port("a", V4("10.1.0.7"), XYZ_ROCE_V2, 0)};
+    xyz_candidate_t ports[] = {
+        port("a", "fe80::1", XYZ_ROCE_V1, 0), port("a", "fe80::1", XYZ_ROCE_V2, 0),
+        port("a", V4("10.1.0.7"), XYZ_ROCE_V1, 0), port("a", "fd00::7", XYZ_ROCE_V2, 0),
+        port("a", V4("10.1.0.7"), XYZ_ROCE_V2, 0)};
     assert_int_equal(choose(ports, 5, "", "", 0), 4);
     assert_int_equal(choose(ports, 4, "", "", 0), 3);
     assert_int_equal(choose(ports, 2, "", "", 0), 1);
@@ -47,8 +55,9 @@ static void a_routable_roce_v2_gid_is_preferred(void **unused)
 static void the_nearest_card_wins_and_software_ranks_last(void **unused)
 {
     (void)unused;
-    xyz_candidate_t ports[] = {port("rxe0", V4("10.0.0.1"), XYZ_ROCE_V2, 0), port("far", "fe80::1", XYZ_INFINIBAND, 600),
-                               port("near", "fe80::2", XYZ_INFINIBAND, 300), port("fast", "fe80::3", XYZ_INFINIBAND, 300)};
+    xyz_candidate_t ports[] = {
+        port("rxe0", V4("10.0.0.1"), XYZ_ROCE_V2, 0), port("far", "fe80::1", XYZ_INFINIBAND, 600),
+        port("near", "fe80::2", XYZ_INFINIBAND, 300), port("fast", "fe80::3", XYZ_INFINIBAND, 300)};
     ports[0].software = true;
     ports[3].speed *= 2;
     for (size_t count = 1; count <= 4; count++) {
@@ -59,7 +68,8 @@ static void the_nearest_card_wins_and_software_ranks_last(void **unused)
 static void ranks_spread_only_over_ports_of_one_subnet(void **unused)
 {
     (void)unused;
-    xyz_candidate_t ports[] = {port("a", V4("10.1.0.1"), XYZ_ROCE_V2, 0), port("b", V4("10.2.0.1"), XYZ_ROCE_V2, 0),
+    xyz_candidate_t ports[] = {port("a", V4("10.1.0.1"), XYZ_ROCE_V2, 0),
+                               port("b", V4("10.2.0.1"), XYZ_ROCE_V2, 0),
                                port("c", V4("10.1.0.2"), XYZ_ROCE_V2, 0)};
     assert_int_equal(choose(ports, 3, "", "", 0), 0);
     assert_int_equal(choose(ports, 3, "", "", 1), 2);
@@ -69,7 +79,8 @@ static void ranks_spread_only_over_ports_of_one_subnet(void **unused)
 static void filters_take_devices_ports_interfaces_and_subnets(void **unused)
 {
     (void)unused;
-    xyz_candidate_t ports[] = {port("a", "fe80::1", XYZ_ROCE_V2, 0), port("a", V4("10.1.0.1"), XYZ_ROCE_V2, 0),
+    xyz_candidate_t ports[] = {port("a", "fe80::1", XYZ_ROCE_V2, 0),
+                               port("a", V4("10.1.0.1"), XYZ_ROCE_V2, 0),
                                port("b", V4("10.2.0.1"), XYZ_ROCE_V2, 9)};
     static const struct {
         const char *include, *exclude;
@@ -85,7 +96,8 @@ static void the_reason_is_that_of_the_most_promising_port(void **unused)
 {
     (void)unused;
     static const char *const reasons[] = {"no RDMA device", "leave no", "is up", "shared receive"};
-    xyz_candidate_t ports[] = {port("a", "::1", XYZ_INFINIBAND, 0), port("b", "::2", XYZ_INFINIBAND, 0),
+    xyz_candidate_t ports[] = {port("a", "::1", XYZ_INFINIBAND, 0),
+                               port("b", "::2", XYZ_INFINIBAND, 0),
                                port("c", "::3", XYZ_INFINIBAND, 0)};
     ports[1].active = false;
     ports[2].has_srq = false;
@@ -102,7 +114,8 @@ static void pools_take_at_most_a_quarter_of_the_limit(void **unused)
         xyz_budget_t budget = xyz_choose_budget(limit, 300, XYZ_MIB);
         assert_in_range(budget.send_slots, XYZ_FLOW_MIN_SLOTS, 512);
         assert_in_range(budget.receive_slots, XYZ_FLOW_MIN_SLOTS, 300);
-        assert_true((budget.send_slots + budget.receive_slots) * XYZ_PACKET_SIZE + 40000 <= limit / 4);
+        assert_true((budget.send_slots + budget.receive_slots) * XYZ_PACKET_SIZE + 40000 <=
+                    limit / 4);
         assert_true(budget.user_bytes < limit / 4 * 3 && 16 * budget.piece < budget.user_bytes);
         assert_in_range(budget.piece, 64 * XYZ_KIB, XYZ_MIB);
     }

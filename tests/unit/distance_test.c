@@ -37,7 +37,8 @@ static void the_nearer_device_has_the_smaller_distance(void **unused)
     };
     for (size_t i = 0; i < XYZ_COUNT(cases); i++) {
         hwloc_topology_t topology = invent(cases[i].machine);
-        assert_true(distance(topology, cases[i].rank, cases[i].nearer) < distance(topology, cases[i].rank, cases[i].further));
+        assert_true(distance(topology, cases[i].rank, cases[i].nearer) <
+                    distance(topology, cases[i].rank, cases[i].further));
         hwloc_topology_destroy(topology);
     }
 }
@@ -61,7 +62,8 @@ static void firmware_latencies_tell_other_sockets_apart(void **unused)
         nodes[i] = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, i);
     }
     assert_int_equal(distance(topology, "0", "4-5"), distance(topology, "0", "2-3"));
-    void *matrix = hwloc_distances_add_create(topology, NULL, HWLOC_DISTANCES_KIND_FROM_USER | HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
+    void *matrix = hwloc_distances_add_create(
+        topology, NULL, HWLOC_DISTANCES_KIND_FROM_USER | HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
     assert_int_equal(hwloc_distances_add_values(topology, matrix, 3, nodes, latencies, 0), 0);
     assert_int_equal(hwloc_distances_add_commit(topology, matrix, 0), 0);
     assert_true(distance(topology, "0", "4-5") < distance(topology, "0", "2-3"));

@@ -54,7 +54,8 @@ static void stalled(xyz_flow_t *flow)
 static void take(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
-    verify(data, length, received[xyz_name_rank(peer->name)][xyz_name_rank(peer->engine->host.name)]++ + length);
+    verify(data, length,
+           received[xyz_name_rank(peer->name)][xyz_name_rank(peer->engine->host.name)]++ + length);
 }
 
 static int open_ranks(void **unused)

@@ -43,7 +43,8 @@ static bool send_numbered(unsigned from, unsigned to)
     size_t length = length_of(number);
     size_t head = xyz_min(number % 70, length);
     fill(scratch, length, number);
-    xyz_message_t message = {number % 256, (uint32_t)head, scratch, {scratch + head, length - head, NULL}};
+    xyz_message_t message = {
+        number % 256, (uint32_t)head, scratch, {scratch + head, length - head, NULL}};
     bool gone = xyz_lane_try(world_peer(from, to), &message);
     sent[from][to] += gone;
     return gone;
@@ -84,7 +85,8 @@ static void senders_beyond_the_rings_are_held_back_and_lose_nothing(void **unuse
             settle();
         }
     }
-    assert_int_equal(world.engines[0]->counters.shared_memory_bytes, xyz_segment_size(XYZ_RINGS_MAX));
+    assert_int_equal(world.engines[0]->counters.shared_memory_bytes,
+                     xyz_segment_size(XYZ_RINGS_MAX));
 }
 
 static void count_message(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
@@ -133,7 +135,8 @@ static void move_many_at_once(bool helped)
     xyz_region_t region;
     xyz_buffer_t there = {malloc((size_t)TRANSFERS * EACH), (size_t)TRANSFERS * EACH, NULL};
     char *here = malloc(there.length);
-    xyz_region_open(world.engines[1], &region, &there, XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
+    xyz_region_open(world.engines[1], &region, &there,
+                    XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
     finished = 0;
     for (size_t i = 0; i < TRANSFERS; i++) {
         transfers[i] = (xyz_transfer_t){.peer = world_peer(0, 1),
@@ -164,7 +167,8 @@ static void both_sides_share_a_copy(void **unused)
     (void)unused;
     world_open(2, NULL);
     move_many_at_once(true);
-    assert_true(world.engines[0]->counters.cma_bytes > XYZ_MIB && world.engines[1]->counters.cma_bytes > XYZ_MIB);
+    assert_true(world.engines[0]->counters.cma_bytes > XYZ_MIB &&
+                world.engines[1]->counters.cma_bytes > XYZ_MIB);
 }
 
 static void a_late_helper_touches_nothing(void **unused)
@@ -198,10 +202,14 @@ static void atomics_return_the_old_value_and_keep_their_width(void **unused)
     static const struct {
         uint32_t operation, width;
         uint64_t operand, compare, after;
-    } cases[] = {{XYZ_ATOMIC_ADD, 8, -1, 0, 11}, {XYZ_ATOMIC_ADD, 4, -13, 0, UINT32_MAX},
-                 {XYZ_ATOMIC_AND, 8, 6, 0, 4}, {XYZ_ATOMIC_OR, 4, 6, 0, 14},
-                 {XYZ_ATOMIC_XOR, 8, 6, 0, 10}, {XYZ_ATOMIC_SWAP, 8, 6, 0, 6},
-                 {XYZ_ATOMIC_COMPARE_SWAP, 4, 6, 0xf0000000c, 6}, {XYZ_ATOMIC_COMPARE_SWAP, 8, 6, 0xf0000000c, 12}};
+    } cases[] = {{XYZ_ATOMIC_ADD, 8, -1, 0, 11},
+                 {XYZ_ATOMIC_ADD, 4, -13, 0, UINT32_MAX},
+                 {XYZ_ATOMIC_AND, 8, 6, 0, 4},
+                 {XYZ_ATOMIC_OR, 4, 6, 0, 14},
+                 {XYZ_ATOMIC_XOR, 8, 6, 0, 10},
+                 {XYZ_ATOMIC_SWAP, 8, 6, 0, 6},
+                 {XYZ_ATOMIC_COMPARE_SWAP, 4, 6, 0xf0000000c, 6},
+                 {XYZ_ATOMIC_COMPARE_SWAP, 8, 6, 0xf0000000c, 12}};
     uint64_t word;
     xyz_region_t region;
     world_open(2, NULL);
@@ -212,7 +220,9 @@ static void atomics_return_the_old_value_and_keep_their_width(void **unused)
         xyz_atomic_t atomic = {.done.run = note_done, .result = &old};
         word = 12;
         xyz_atomic_start(world_peer(0, 1), &atomic,
-                         (xyz_atomic_request_t){0, region.handle.id, 0, cases[i].operand, cases[i].compare, cases[i].operation, cases[i].width});
+                         (xyz_atomic_request_t){0, region.handle.id, 0, cases[i].operand,
+                                                cases[i].compare, cases[i].operation,
+                                                cases[i].width});
         for (finished = 0; finished == 0;) {
             world_progress();
         }

@@ -26,7 +26,8 @@ static bool fits(const item_t *receive, const item_t *message)
 static item_t *model_match(item_t *item, bool is_receive)
 {
     for (item_t *other = items; other < item; other++) {
-        if (is_receive ? other->state == STORED && fits(item, other) : other->state == POSTED && fits(other, item)) {
+        if (is_receive ? other->state == STORED && fits(item, other)
+                       : other->state == POSTED && fits(other, item)) {
             other->state = GONE;
             return other;
         }
@@ -68,7 +69,9 @@ static void run_seed(uint64_t seed)
         bool wild = is_receive && i >= wild_from;
         int tag = (int)(next_random(&state) % variety);
         items[i] = (item_t){.context = (uint32_t)(next_random(&state) % (1 + seed % 2)) << 31,
-                            .source = wild && next_random(&state) % 4 == 0 ? XYZ_ANY : (int)(next_random(&state) % variety),
+                            .source = wild && next_random(&state) % 4 == 0
+                                          ? XYZ_ANY
+                                          : (int)(next_random(&state) % variety),
                             .tag = tag == 1 ? -7 : tag};
         items[i].tag = wild && next_random(&state) % 4 == 0 ? XYZ_ANY : items[i].tag;
         step(&matcher, &items[i], is_receive);

@@ -41,7 +41,9 @@ static void bad_messages_end_the_job_with_their_cause(void **unused)
         uint64_t memory[8];
         xyz_region_t region;
         world_open(2, NULL);
-        xyz_region_open(world.engines[1], &region, &(xyz_buffer_t){(char *)memory, sizeof(memory), NULL}, XYZ_ACCESS_REMOTE_READ, NULL);
+        xyz_region_open(world.engines[1], &region,
+                        &(xyz_buffer_t){(char *)memory, sizeof(memory), NULL},
+                        XYZ_ACCESS_REMOTE_READ, NULL);
         assert_int_equal(region.handle.id, REGION);
         xyz_lane_post(world_peer(0, 1), cases[i].kind, cases[i].head, 8 * cases[i].words);
         ASSERT_FAILS(world_progress(), cases[i].cause);
@@ -54,7 +56,8 @@ static void a_transfer_past_a_region_is_refused_before_it_starts(void **unused)
 {
     (void)unused;
     world_open(2, NULL);
-    xyz_transfer_t transfer = {.peer = world_peer(0, 1), .remote.length = 64, .offset = -8, .length = 16};
+    xyz_transfer_t transfer = {
+        .peer = world_peer(0, 1), .remote.length = 64, .offset = -8, .length = 16};
     ASSERT_FAILS(xyz_transfer_start(&transfer), "out of bounds");
 }
 

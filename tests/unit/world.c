@@ -16,12 +16,15 @@ static bool lookup(void *context, xyz_name_t name, xyz_address_t *address)
     return known;
 }
 
-static void end_job(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
+static void end_job(void *context, const char *topic,
+                    const char *const arguments[XYZ_FAIL_ARGUMENTS])
 {
     (void)context;
     size_t used = (size_t)snprintf(world.failure, sizeof(world.failure), "%s", topic);
-    for (size_t i = 0; i < XYZ_FAIL_ARGUMENTS && arguments[i] != NULL && used < sizeof(world.failure); i++) {
-        used += (size_t)snprintf(world.failure + used, sizeof(world.failure) - used, "|%s", arguments[i]);
+    for (size_t i = 0;
+         i < XYZ_FAIL_ARGUMENTS && arguments[i] != NULL && used < sizeof(world.failure); i++) {
+        used += (size_t)snprintf(world.failure + used, sizeof(world.failure) - used, "|%s",
+                                 arguments[i]);
     }
     if (world.catcher != NULL) {
         longjmp(*world.catcher, 1);
