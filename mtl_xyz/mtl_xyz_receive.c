@@ -18,7 +18,7 @@ static void complete(xyz_done_t *done)
     mca_mtl_xyz_request_t *request = XYZ_OWNER(done, mca_mtl_xyz_request_t, receive.done);
     const xyz_receive_t *receive = &request->receive;
     ompi_status_public_t *status = &request->super.ompi_req->req_status;
-    describe(status, receive->envelope, xyz_min(receive->length, receive->buffer.length));
+    describe(status, receive->posted.entry.key, xyz_min(receive->length, receive->buffer.length));
     status->MPI_ERROR = receive->length > receive->buffer.length ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
     status->_cancelled = receive->cancelled;
     request->super.completion_callback(&request->super);
@@ -36,7 +36,16 @@ XYZ_INLINE xyz_receive_t *prepare(mca_mtl_request_t *base, opal_convertor_t *con
 /* MPI_Recv's parts are on the stack. In any other request, the convertor comes before ours. */
 XYZ_INLINE bool is_blocking(const mca_mtl_request_t *base, const opal_convertor_t *convertor)
 {
-    return (uintptr_t)base < (uintptr_t)convertor && !mca_mtl_xyz.engine->host.crowded;
+    return (uintptr_t)base < (uintptr_t)convertor;
+}
+
+XYZ_NOINLINE static void poll_early(const ompi_request_t *request)
+{
+    xyz_engine_t *engine = mca_mtl_xyz.engine;
+    unsigned polls = engine->host.crowded ? 0 : EARLY_POLLS;
+    for (; polls != 0 && !REQUEST_COMPLETE(request); polls--) {
+        xyz_engine_progress(engine);
+    }
 }
 
 static int receive(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int source, int tag,
@@ -48,11 +57,9 @@ static int receive(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int so
     xyz_receive_t *request = prepare(base, convertor);
     xyz_lock(engine);
     xyz_tagged_receive(engine, request, wanted);
-    bool waits = is_blocking(base, convertor); /* asked first: any other request may soon be gone */
     xyz_unlock(engine);
-    for (unsigned polls = 0; waits && polls < EARLY_POLLS && !REQUEST_COMPLETE(base->ompi_req);
-         polls++) {
-        xyz_engine_progress(engine);
+    if (is_blocking(base, convertor)) {
+        poll_early(base->ompi_req);
     }
     return OMPI_SUCCESS;
 }

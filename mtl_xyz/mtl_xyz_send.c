@@ -21,13 +21,15 @@ XYZ_INLINE mca_mtl_xyz_destination_t *cache_entry(const ompi_communicator_t *com
 }
 
 /* The way of a short message to a recent destination. False if it must take the other. */
-XYZ_INLINE bool send_now(const ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
+XYZ_INLINE bool send_now(const ompi_communicator_t *comm, int dest, int tag,
+                         opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
 {
     xyz_engine_t *engine = mca_mtl_xyz.engine;
     const mca_mtl_xyz_destination_t *known = cache_entry(comm, dest);
     xyz_buffer_t buffer = buffer_of(convertor);
     xyz_lock(engine);
-    bool gone = mode != MCA_PML_BASE_SEND_SYNCHRONOUS && known->comm == comm && known->dest == dest &&
+    bool gone = mode != MCA_PML_BASE_SEND_SYNCHRONOUS && known->comm == comm &&
+                known->dest == dest &&
                 xyz_tagged_send_now(known->peer, (xyz_envelope_t){known->route, tag}, buffer);
     xyz_unlock(engine);
     return gone;

@@ -61,6 +61,28 @@ void xyz_lock_contended(xyz_engine_t *engine)
     }
 }
 
+XYZ_INLINE void complete_and_unlock(xyz_engine_t *engine)
+{
+    while (engine->completions.first != NULL && !engine->polling) {
+        xyz_done_t *done = XYZ_OWNER(xyz_queue_pop(&engine->completions), xyz_done_t, node);
+        bool more = engine->completions.first != NULL;
+        atomic_store_explicit(&engine->completing, true, memory_order_relaxed);
+        atomic_store_explicit(&engine->locked, false, memory_order_release);
+        done->run(done);
+        atomic_store_explicit(&engine->completing, false, memory_order_relaxed);
+        if (!more) {
+            return;
+        }
+        xyz_lock(engine);
+    }
+    atomic_store_explicit(&engine->locked, false, memory_order_release);
+}
+
+void xyz_complete_and_unlock(xyz_engine_t *engine)
+{
+    complete_and_unlock(engine);
+}
+
 static void refuse_message(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
@@ -132,7 +154,7 @@ unsigned xyz_engine_progress(xyz_engine_t *engine)
         engine->polling = false;
     }
     events += engine->completions.first != NULL;
-    xyz_complete_and_unlock(engine);
+    complete_and_unlock(engine);
     return events;
 }
 

@@ -88,22 +88,7 @@ XYZ_INLINE void xyz_lock(xyz_engine_t *engine)
 
 /* Runs completions one by one, so that one which waits in progress can get at the others. None
  * runs under a handler, where progress would find the lanes taken. */
-XYZ_INLINE void xyz_complete_and_unlock(xyz_engine_t *engine)
-{
-    while (engine->completions.first != NULL && !engine->polling) {
-        xyz_done_t *done = XYZ_OWNER(xyz_queue_pop(&engine->completions), xyz_done_t, node);
-        bool more = engine->completions.first != NULL;
-        atomic_store_explicit(&engine->completing, true, memory_order_relaxed);
-        atomic_store_explicit(&engine->locked, false, memory_order_release);
-        done->run(done);
-        atomic_store_explicit(&engine->completing, false, memory_order_relaxed);
-        if (!more) {
-            return;
-        }
-        xyz_lock(engine);
-    }
-    atomic_store_explicit(&engine->locked, false, memory_order_release);
-}
+void xyz_complete_and_unlock(xyz_engine_t *engine);
 
 /* Inside a completion, further ones are left for later, or they would nest without bound. */
 XYZ_INLINE void xyz_unlock(xyz_engine_t *engine)

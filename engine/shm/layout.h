@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     alignas(XYZ_APART) _Atomic uint64_t released; /* the reader is done with all before this */
     alignas(XYZ_APART) _Atomic uint64_t reserved; /* the inbox's writers take room here */
-    alignas(XYZ_APART) xyz_line_t ball[XYZ_BALL_LINES];           /* see ring.h */
+    alignas(XYZ_APART) xyz_line_t ball[XYZ_BALL_LINES]; /* see ring.h */
     alignas(4096) xyz_line_t lines[XYZ_RING_LINES];
 } xyz_ring_t;
 

@@ -24,6 +24,7 @@ XYZ_INLINE bool read_ball(xyz_shm_peer_t *state)
     xyz_lane_deliver(state->peer, xyz_header_kind(header), xyz_line_data(state->ball),
                      xyz_header_length(header));
     state->has_ball = true; /* not before: the handler was reading it */
+    __builtin_prefetch(state->ball, 1);
     return true;
 }
 
@@ -64,7 +65,7 @@ XYZ_INLINE unsigned poll_ring(xyz_shm_peer_t *state)
     return count;
 }
 
-static size_t deliver_from_inbox(xyz_shm_t *shm, xyz_line_t *line, uint64_t header)
+XYZ_NOINLINE static size_t deliver_from_inbox(xyz_shm_t *shm, xyz_line_t *line, uint64_t header)
 {
     xyz_inbox_label_t label;
     size_t length = xyz_header_length(header);

@@ -3,8 +3,8 @@
  * holds its own position, which a header of an earlier lap does not. Old payload could pose as a
  * header, so it is wiped first: by the writer in a private ring, by the reader in the inbox.
  *
- * The ball is one more line that a pair passes back and forth: whoever last received in it may
- * send in it. A reply then finds the line already in its CPU's cache. The ball's header holds the
+ * The ball is two more lines that a pair passes back and forth: whoever last received in it may
+ * send in it. A reply then finds them already in its CPU's cache. The ball's header holds the
  * ring position at which its message belongs, which keeps the order. */
 #ifndef XYZ_SHM_RING_H
 #define XYZ_SHM_RING_H

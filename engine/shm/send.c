@@ -98,7 +98,8 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
     xyz_writer_t *out = &state->out;
     uint64_t position = out->position;
     size_t length = message->head_length + message->body.length;
-    if (message->head_length > XYZ_LINE_DATA || message->body.length > XYZ_COPY_SHORT || message->body.layout != NULL) {
+    if (message->head_length > XYZ_LINE_DATA || message->body.length > XYZ_COPY_SHORT ||
+        message->body.layout != NULL) {
         return send_any_to_ring(peer, message);
     }
     if (state->has_ball && length <= XYZ_BALL_DATA) {
@@ -108,7 +109,9 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
         size_t index = position % XYZ_RING_LINES;
         bool is_long = length > XYZ_LINE_DATA;
         uint64_t end = position + 1 + is_long;
-        if (XYZ_UNLIKELY(end + LINES_AHEAD > out->limit || index + 2 + LINES_AHEAD > XYZ_RING_LINES || state->is_payload[index + 1 + is_long])) {
+        if (XYZ_UNLIKELY(end + LINES_AHEAD > out->limit ||
+                         index + 2 + LINES_AHEAD > XYZ_RING_LINES ||
+                         state->is_payload[index + 1 + is_long])) {
             return send_any_to_ring(peer, message);
         }
         xyz_line_t *line = &out->ring->lines[index];

@@ -42,9 +42,13 @@ void xyz_match_withdraw(xyz_matcher_t *matcher, xyz_posted_t *posted)
     xyz_index_remove(&matcher->posted, &posted->entry);
 }
 
-xyz_posted_t *xyz_match_search_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope)
+xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope)
 {
-    xyz_posted_t *earliest = NULL;
+    xyz_posted_t *earliest = xyz_match_peek_next(matcher, envelope);
+    if (earliest != NULL) {
+        xyz_match_take_next(matcher);
+        return earliest;
+    }
     index_recent(matcher);
     for (unsigned pattern = 0; pattern < XYZ_PATTERNS; pattern++) {
         if (matcher->patterns[pattern] == 0 || !can_match(envelope, pattern)) {

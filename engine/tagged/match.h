@@ -52,20 +52,25 @@ XYZ_INLINE void xyz_match_post(xyz_matcher_t *matcher, xyz_posted_t *posted, xyz
 }
 
 void xyz_match_withdraw(xyz_matcher_t *matcher, xyz_posted_t *posted);
-xyz_posted_t *xyz_match_search_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope);
 
 /* Removes and returns the receive that a message is for, or NULL. */
-XYZ_INLINE xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope)
+xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope);
+
+/* The oldest receive of all, if it names just this envelope; else NULL, though another may match.
+ */
+XYZ_INLINE xyz_posted_t *xyz_match_peek_next(const xyz_matcher_t *matcher, xyz_envelope_t envelope)
 {
-    if (XYZ_LIKELY(matcher->posted.keys == 0 && matcher->recent.first != NULL)) {
-        xyz_posted_t *first = XYZ_OWNER(matcher->recent.first, xyz_posted_t, recent);
-        if (XYZ_LIKELY(first->entry.key.route == envelope.route &&
-                       first->entry.key.tag == envelope.tag)) {
-            xyz_queue_pop(&matcher->recent);
-            return first;
-        }
+    if (matcher->posted.keys != 0 || matcher->recent.first == NULL) {
+        return NULL;
     }
-    return xyz_match_search_posted(matcher, envelope);
+    xyz_posted_t *next = XYZ_OWNER(matcher->recent.first, xyz_posted_t, recent);
+    return next->entry.key.route == envelope.route && next->entry.key.tag == envelope.tag ? next
+                                                                                          : NULL;
+}
+
+XYZ_INLINE void xyz_match_take_next(xyz_matcher_t *matcher)
+{
+    matcher->recent.first = matcher->recent.first->next;
 }
 
 void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message, xyz_envelope_t envelope);

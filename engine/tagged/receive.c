@@ -28,7 +28,7 @@ XYZ_INLINE void assign(xyz_receive_t *receive, xyz_envelope_t envelope, size_t l
                        xyz_id_t send)
 {
     receive->is_posted = false;
-    receive->envelope = envelope;
+    receive->posted.entry.key = envelope;
     receive->length = length;
     receive->send = send;
 }
@@ -88,47 +88,65 @@ static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void
     }
 }
 
-XYZ_INLINE void take_eager(xyz_peer_t *peer, bool synchronous, const void *data, size_t length)
+XYZ_INLINE void owe_credit(xyz_tagged_peer_t *state, size_t length)
+{
+    state->owed += length + XYZ_EAGER_OVERHEAD;
+    if (XYZ_UNLIKELY(state->owed >= XYZ_EAGER_WINDOW / 4)) {
+        xyz_store_send_credit(state);
+    }
+}
+
+XYZ_NOINLINE static void on_any_eager(xyz_peer_t *peer, unsigned kind, const void *data,
+                                      size_t length)
 {
     xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
     xyz_eager_head_t head = {.send = 0};
-    size_t head_length = xyz_eager_head_length(synchronous);
-    length = xyz_message_head(peer, &head, head_length, data, length);
-    data = (const char *)data + head_length;
+    if (kind == XYZ_KIND_EAGER_SYNC) {
+        xyz_message_head(peer, &head, xyz_eager_head_length(true), data, length);
+    } else {
+        xyz_message_head(peer, &head, xyz_eager_head_length(false), data, length);
+    }
+    data = (const char *)data + xyz_eager_head_length(kind == XYZ_KIND_EAGER_SYNC);
+    length -= xyz_eager_head_length(kind == XYZ_KIND_EAGER_SYNC);
     if (XYZ_UNLIKELY(xyz_head_length(&head) > XYZ_EAGER_MAX || state->receive != NULL ||
                      state->arrival != NULL)) {
         xyz_peer_fail_packet(peer, "an eager message that is too long, or inside another");
     }
 
     xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&head));
-    if (XYZ_LIKELY(receive != NULL)) {
+    if (receive != NULL) {
         assign(receive, xyz_head_envelope(&head), xyz_head_length(&head), head.send);
     }
-    if (XYZ_LIKELY(receive != NULL && length == xyz_head_length(&head))) {
-        xyz_buffer_store(peer->engine, &receive->buffer, 0, data, length);
-        finish(peer, receive);
-    } else {
-        state->receive = receive;
-        state->arrival = receive == NULL ? xyz_store_add(peer, &head, NULL) : NULL;
-        state->received = 0;
-        take_fragment(peer, state, data, length);
-    }
-    state->owed += xyz_head_length(&head) + XYZ_EAGER_OVERHEAD;
-    if (XYZ_UNLIKELY(state->owed >= XYZ_EAGER_WINDOW / 4)) {
-        xyz_store_send_credit(state);
-    }
+    state->receive = receive;
+    state->arrival = receive == NULL ? xyz_store_add(peer, &head, NULL) : NULL;
+    state->received = 0;
+    take_fragment(peer, state, data, length);
+    owe_credit(state, xyz_head_length(&head));
 }
 
+/* What most messages are: short, whole, and for the oldest receive, which has room. */
 static void on_eager(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
-    (void)kind;
-    take_eager(peer, false, data, length);
-}
-
-static void on_eager_sync(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
-{
-    (void)kind;
-    take_eager(peer, true, data, length);
+    const xyz_eager_head_t *head = data;
+    xyz_engine_t *engine = peer->engine;
+    xyz_tagged_peer_t *state = peer->tagged;
+    size_t body = length - xyz_eager_head_length(false); /* huge if there is no whole head */
+    xyz_posted_t *next = NULL;
+    if (XYZ_LIKELY(body <= XYZ_COPY_SHORT && body == xyz_head_length(head) && state != NULL)) {
+        next = xyz_match_peek_next(&engine->tagged->matcher, xyz_head_envelope(head));
+    }
+    xyz_receive_t *receive = next != NULL ? XYZ_OWNER(next, xyz_receive_t, posted) : NULL;
+    if (XYZ_UNLIKELY(receive == NULL || body > receive->buffer.length ||
+                     receive->buffer.layout != NULL)) {
+        on_any_eager(peer, kind, data, length);
+        return;
+    }
+    xyz_match_take_next(&engine->tagged->matcher);
+    xyz_copy_short(receive->buffer.base, (const char *)data + xyz_eager_head_length(false), body);
+    receive->is_posted = false;
+    receive->length = body;
+    xyz_complete(engine, &receive->done);
+    owe_credit(state, body);
 }
 
 static void on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
@@ -218,7 +236,7 @@ void xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive)
 void xyz_tagged_open_receives(xyz_engine_t *engine)
 {
     engine->handlers[XYZ_KIND_EAGER] = on_eager;
-    engine->handlers[XYZ_KIND_EAGER_SYNC] = on_eager_sync;
+    engine->handlers[XYZ_KIND_EAGER_SYNC] = on_any_eager;
     engine->handlers[XYZ_KIND_EAGER_MORE] = on_eager_more;
     engine->handlers[XYZ_KIND_OFFER] = on_offer;
     engine->handlers[XYZ_KIND_CANCEL] = on_cancel;

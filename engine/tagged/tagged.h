@@ -34,12 +34,11 @@ typedef struct {
     xyz_buffer_t buffer;
 
     /* The result. The message was cut short if it is longer than the buffer. */
-    xyz_envelope_t envelope;
-    bool cancelled;
-    bool is_posted;
+    xyz_posted_t posted; /* its key becomes the message's envelope */
     size_t length;
+    bool cancelled;
 
-    xyz_posted_t posted;
+    bool is_posted;
     xyz_id_t send; /* to answer to, or 0 */
     xyz_transfer_t transfer;
 } xyz_receive_t;

@@ -27,9 +27,7 @@ def xyz_runs_only_as_named(choice, way):
     tail = [CHECKS, "one_exchange", "a_flushed_put_is_seen_by_whoever_is_told"]
     if way == "file":
         text = f"{component} = xyz\n" if component else "btl_xyz_eager_limit = 1k\n"
-        output = with_file(
-            text + "mtl_xyz_report = json\n", *launcher(None), *tail, env=CHOICE
-        )
+        output = with_file(text + "mtl_xyz_report = json\n", *launcher(None), *tail, env=CHOICE)
     elif way == "environment" and component:
         output = run(*launcher(None), *tail, env={**CHOICE, f"OMPI_MCA_{component}": "xyz"})
     else:
