@@ -55,4 +55,4 @@ def compare(rounds: list[Round], name: str, peers: list[str], where: str) -> Rat
         each = [own / theirs for own, theirs in pairs]
         own_time, their_time = (median(column) for column in zip(*pairs))
         ratios.append(Ratio(own_time, peer, their_time, median(each), *interval(each), len(each)))
-    return max(ratios, key=lambda ratio: ratio.ratio, default=None)
+    return max(ratios, key=lambda ratio: ratio.ratio)

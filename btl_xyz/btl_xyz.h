@@ -38,4 +38,7 @@ void mca_btl_xyz_list_open(opal_free_list_t *list, size_t size, opal_class_t *cl
 void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module);
 void mca_btl_xyz_open_rdma(mca_btl_xyz_module_t *module);
 
+/* btl_xyz_livelock.c; call it under the engine's lock. */
+void mca_btl_xyz_watch_for_livelock(const xyz_peer_t *peer, const xyz_atomic_request_t *request);
+
 #endif

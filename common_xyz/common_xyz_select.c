@@ -22,7 +22,8 @@ bool mca_common_xyz_is_named(const char *project, const char *framework)
     const char **list = NULL;
     int index = mca_base_var_find(project, framework, NULL, NULL);
     if (index >= 0) {
-        return mca_base_var_get_value(index, &list, NULL, NULL) == OPAL_SUCCESS && lists_xyz(*list);
+        return mca_base_var_get_value(index, &list, NULL, NULL) == OPAL_SUCCESS && list != NULL &&
+               lists_xyz(*list);
     }
     /* Open MPI 4.1 starts BTLs before the `mtl` variable exists. Registering it for a moment gives
      * its value, wherever that was set; the framework then registers it anew. */

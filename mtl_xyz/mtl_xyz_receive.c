@@ -4,6 +4,7 @@
  */
 #define EARLY_POLLS 256
 
+// NOLINTNEXTLINE(misc-redundant-expression): being equal is the point
 _Static_assert(MPI_ANY_SOURCE == XYZ_ANY && MPI_ANY_TAG == XYZ_ANY, "wildcards are passed through");
 
 XYZ_INLINE void describe(ompi_status_public_t *status, xyz_envelope_t envelope, size_t length)

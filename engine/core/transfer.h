@@ -12,17 +12,17 @@ typedef struct xyz_transfer {
     xyz_handle_t remote;
     uint64_t offset; /* into the region */
     size_t length;
-    bool is_put;
     /* Called under the lock, once the bytes are in place; perhaps before xyz_transfer_start
      * returns. */
     void (*finished)(struct xyz_transfer *transfer);
+    bool is_put;
 
     /* The current mover's. */
+    unsigned pieces;
     xyz_waiter_t waiter;
     xyz_id_t id;
     size_t moved;
     size_t issued;
-    unsigned pieces;
 } xyz_transfer_t;
 
 typedef struct xyz_mover {

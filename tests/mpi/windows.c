@@ -3,7 +3,8 @@
 
 #define GROUP "windows"
 
-enum { CREATED, ALLOCATED, DYNAMIC, FLAVOURS };
+enum { CREATED, ALLOCATED, DYNAMIC };
+#define FLAVOURS (getenv("CHECKS_NO_DYNAMIC_WINDOWS") != NULL ? DYNAMIC : DYNAMIC + 1)
 
 typedef struct {
     MPI_Win win;
@@ -210,6 +211,13 @@ CHECK(an_exclusive_lock_excludes)
     }
     MPI_Barrier(WORLD);
     EXPECT(rank != 0 || *(int *)window.base == 20 * repeats * ranks);
+    close_window(&window);
+}
+
+CHECK_ON_REQUEST(a_dynamic_window)
+{
+    window_t window = open_window(DYNAMIC, MIB);
+    put_and_get_back(&window, MIB - 1, 0);
     close_window(&window);
 }
 

@@ -89,7 +89,9 @@ def checks(component, names, ranks=2, *, env=None, before=(), wrap=(), **paramet
         env = {"CHECKS_SCRATCH": scratch, **(env or {})}
         words = launcher(component, ranks, report="json", **parameters)
         words += [word for name in [*env, "CHECKS_REPEATS"] for word in ("-x", name)]
-        output = run(*before, *words, *wrap, CHECKS, *names.split(), env=env, seconds=900)
+        output = run(
+            *before, *words, *wrap, CHECKS, *names.split(), env=env, seconds=900 if FULL else 300
+        )
     lines = output.splitlines()
     assert sum(line.startswith("passed ") for line in lines) >= len(names.split())
     assert all(line.startswith(("passed ", '{"xyz_report"')) for line in lines), "stray output"

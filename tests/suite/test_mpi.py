@@ -1,6 +1,7 @@
 """MPI's semantics, with every byte checked, over both components on every bed."""
 
 from .harness import BUILD, COMPONENTS, FULL, MIB, SERIES, checks, launcher, reports_in, run, test
+from .harness import CHECKS, the_one_message
 
 EVERYWHERE = "host guest two-guests"
 GROUPS = "messages datatypes matching windows memory"
@@ -17,11 +18,19 @@ def all_checks_pass(component, ranks):
 
 @test("two-guests", COMPONENTS)
 def two_nodes_use_shared_memory_inside_and_verbs_between(component):
-    reports = checks(component, groups(component), 4)
+    env = {"CHECKS_NO_DYNAMIC_WINDOWS": 1} if SERIES == "4.1" else {}  # see the next test
+    reports = checks(component, groups(component), 4, env=env)
     assert [report["host"] for report in reports] == ["node0", "node0", "node1", "node1"]
     for report in reports:
         assert (report["shm_peers"], report["srq_peers"], report["queue_pairs"]) == (1, 2, 2)
         assert min(report[key] for key in ("shm_bytes", "srq_bytes", "rdma_bytes")) > 0
+
+
+@test("two-guests", when=SERIES == "4.1")
+def open_mpis_deadlock_on_dynamic_windows_is_named_with_a_way_round():
+    output = run(*launcher("btl"), CHECKS, "a_dynamic_window", fails=True)
+    assert "--mca osc pt2pt" in the_one_message(output)
+    checks("btl", "a_dynamic_window", env={"OMPI_MCA_osc": "pt2pt"})
 
 
 @test("host guest" if FULL else "host", COMPONENTS, [256, "64k"])
