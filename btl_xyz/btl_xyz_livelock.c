@@ -4,7 +4,7 @@
 #include "btl_xyz.h"
 
 #define EXCLUSIVE ((uint64_t)1 << 63)
-#define HOPELESS_TRIES 10000
+#define HOPELESS_TRIES 1000
 
 /* The lock that was last taken. */
 static struct {

@@ -288,12 +288,15 @@ static size_t heap_in_use(void)
     return heap.uordblks + heap.hblkhd;
 }
 
-CHECK_ON_REQUEST(a_million_requests_leave_nothing_behind)
+CHECK_ON_REQUEST(many_requests_leave_nothing_behind)
 {
+    const char *count = getenv("CHECKS_REQUESTS");
+    EXPECT(count != NULL);
+    long rounds = strtol(count, NULL, 10) + 1000;
     static int out;
     int in;
     size_t before = 0;
-    for (int round = 0; round < 1001000; round++) {
+    for (int round = 0; round < rounds; round++) {
         MPI_Request requests[2];
         MPI_Recv_init(&in, 1, MPI_INT, partner, round, WORLD, &requests[0]);
         MPI_Start(&requests[0]);

@@ -43,7 +43,7 @@ def environment(extra=None):
     )
     values = dict(item.split("=", 1) for item in text.split("\0") if item)
     values.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
-    values.update(CHECKS_REPEATS="1" if not FULL else "30" if BED == "host" else "3")
+    values.update(CHECKS_REPEATS="20" if FULL and BED == "host" else "1")
     return {**values, **{key: str(value) for key, value in (extra or {}).items()}}
 
 

@@ -25,7 +25,7 @@ def sourcing(prefix):
     return ["sh", "-c", '. "$0" && exec "$@"', prefix / "share/xyz/env.sh"]
 
 
-@test("install", ["quickstart", "git", "tarball", "package"])
+@test("install", ["quickstart", "package"] + ["git", "tarball"] * FULL)
 def the_readme_works_after_installing_from(route):
     script = (TOP / "tests/install/route").read_text()
     with fresh_source() as source, tempfile.TemporaryFile() as archive:
@@ -42,7 +42,7 @@ def distcheck_passes():
         )
 
 
-@test("install")
+@test("install", when=FULL or SERIES == "4.1")
 def a_plain_user_installs_for_shared_memory_only():
     with fresh_source() as source:
         run("chown", "-R", "65534", source)

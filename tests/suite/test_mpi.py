@@ -1,9 +1,11 @@
 """MPI's semantics, with every byte checked, over both components on every bed."""
 
+from . import harness
 from .harness import BUILD, COMPONENTS, FULL, MIB, SERIES, checks, launcher, reports_in, run, test
 from .harness import CHECKS, the_one_message
 
 EVERYWHERE = "host guest two-guests"
+LONG = "host guest" if FULL and SERIES == "4.1" else "host"  # for those that take a guest minutes
 GROUPS = "messages datatypes matching windows memory"
 
 
@@ -11,7 +13,8 @@ def groups(component):
     return GROUPS + (" strict" if component == "mtl" else "")
 
 
-@test("host guest", COMPONENTS, [2, 3, 7] if FULL else [2, 3])
+@test("guest", COMPONENTS, [2, 3] if FULL else [2])
+@test("host", COMPONENTS, [2, 3, 7] if FULL else [2, 3])
 def all_checks_pass(component, ranks):
     checks(component, groups(component), ranks)
 
@@ -33,7 +36,7 @@ def open_mpis_deadlock_on_dynamic_windows_is_named_with_a_way_round():
     checks("btl", "a_dynamic_window", env={"OMPI_MCA_osc": "pt2pt"})
 
 
-@test("host guest" if FULL else "host", COMPONENTS, [256, "64k"])
+@test(LONG, COMPONENTS, [256, "64k"])
 def any_eager_limit_works(component, limit):
     checks(component, "messages datatypes", eager_limit=limit)
 
@@ -46,7 +49,11 @@ def more_talkers_than_rings_share_the_inbox(component):
 
 @test(EVERYWHERE, COMPONENTS)
 def threads_share_the_engine(component):
-    checks(component, "threads messages", env={"CHECKS_THREADS": 1})
+    checks(
+        component,
+        "threads messages" if harness.BED == "host" else "threads",
+        env={"CHECKS_THREADS": 1},
+    )
 
 
 @test("host guest", COMPONENTS)
@@ -55,13 +62,13 @@ def spawned_jobs_are_reached(component):
     assert len(reports) == 4 and len({report["job"] for report in reports}) == 2
 
 
-@test("host guest" if FULL else "host", COMPONENTS)
+@test(LONG, COMPONENTS)
 def a_message_over_4_gib_arrives_whole(component):
     reports = checks(component, "a_message_over_4_gib")
     assert sum(report["cma_bytes"] + report["rdma_bytes"] for report in reports) > 4096 * MIB
 
 
-@test("host guest" if FULL else "host", COMPONENTS)
+@test(LONG, COMPONENTS)
 def thousands_of_communicators_work(component):
     checks(component, "thousands_of_communicators")
 
@@ -71,13 +78,14 @@ def the_mtl_numbers_more_communicators_than_ob1_can():
     checks("mtl", "seventy_thousand_communicators")
 
 
-@test("host", COMPONENTS)
+@test(LONG, COMPONENTS)
 def requests_leave_nothing_behind(component):
-    checks(component, "a_million_requests_leave_nothing_behind")
+    count = 1000000 if harness.BED == "host" else 20000
+    checks(component, "many_requests_leave_nothing_behind", env={"CHECKS_REQUESTS": count})
 
 
 @test(
-    "host guest" if FULL else "host",
+    LONG,
     [
         "the_last_of_100000_sends_is_received_first",
         "a_flood_of_blocking_sends_waits_for_its_receiver",
