@@ -43,6 +43,8 @@ def environment(extra=None):
     )
     values = dict(item.split("=", 1) for item in text.split("\0") if item)
     values.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    if BED not in ("guest", "two-guests"):
+        values.update(OMPI_MCA_btl_tcp_if_include="lo")  # Open MPI starts tcp beside the MTL
     values.update(CHECKS_REPEATS="20" if FULL and BED == "host" else "1")
     return {**values, **{key: str(value) for key, value in (extra or {}).items()}}
 
