@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from .harness import CHECKS, COMPONENTS, MIB, checks, launcher, run, test, the_one_message
+from .harness import CHECKS, COMPONENTS, FULL, MIB, SERIES, checks, launcher, run
+from .harness import test, the_one_message
 
 PLAIN_USER = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all".split()
 
@@ -87,7 +88,7 @@ def computing_ranks_cannot_keep_a_small_pool():
     )
 
 
-@test("two-guests")
+@test("two-guests", when=FULL and SERIES == "4.1")
 def completions_may_wait_for_other_completions():
     checks("btl", "thousands_of_accumulates_finish", 4)
 
@@ -113,11 +114,14 @@ def an_unreachable_peer_is_named_with_both_hosts(component):
 
 @test("two-guests")
 def a_peer_that_never_answers_is_named_with_both_ports():
-    # Its device gets an address that node0 has no route to.
+    # Its device gets an address whose packets node0 sends to a station that is not there.
     run("/run/guest/agent", "node1", "ip address add 198.51.100.1/24 dev eth0")
-    words = launcher("btl", if_include="198.51.100.0/24,192.0.2.10/32", path_timeout=2)
-    message = the_one_message(run(*words, CHECKS, "one_exchange", fails=True))
-    run("/run/guest/agent", "node1", "ip address delete 198.51.100.1/24 dev eth0")
+    try:
+        run(*"ip neighbour replace 198.51.100.1 lladdr 52:54:00:00:00:99 dev eth0".split())
+        words = launcher("btl", if_include="198.51.100.0/24,192.0.2.10/32", path_timeout=2)
+        message = the_one_message(run(*words, CHECKS, "one_exchange", fails=True))
+    finally:
+        run("/run/guest/agent", "node1", "ip address delete 198.51.100.1/24 dev eth0")
     assert "rank 0 on node0 cannot reach rank 1 on node1. No reply in 2 s" in message
     assert re.search(r"Here: rxe0:1.*192\.0\.2\.10.*There: rxe0:1.*198\.51\.100\.1", message)
 
