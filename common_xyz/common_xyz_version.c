@@ -6,6 +6,7 @@
 #include "opal/runtime/opal.h"
 
 #include <ctype.h>
+#include <unistd.h>
 
 /* A site may have replaced the version with other text; the sizes must then do. */
 static bool is_same_series(void)
@@ -37,6 +38,8 @@ bool mca_common_xyz_fits(const char *component, bool own_sizes_fit)
             "  with ./configure --with-ompi=PREFIX.\n",
             component, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, OPAL_RELEASE_VERSION,
             opal_version_string);
+    } else {
+        sleep(3); /* declining may end the job, and rank 0 must have spoken by then */
     }
     return false;
 }

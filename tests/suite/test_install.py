@@ -121,10 +121,13 @@ def a_build_for_4_1_declines_in_5_0(component):
     output = in_debian13(
         ". /xyz/build/prefix/share/xyz/env.sh && OMPI_MCA_mca_base_component_path=/foreign/components "
         f"mpirun -n 2 -x LD_LIBRARY_PATH=/foreign:/foreign/components/xyz --mca {component} "
-        f"{'xyz,self,sm' if component == 'btl' else 'xyz'} /xyz/build/checks one_exchange"
+        "xyz /xyz/build/checks one_exchange",
+        fails=component == "btl",  # Open MPI then has no BTL, but it does without an MTL
     )
     assert f"{component}/xyz is not used: it was built for Open MPI 4.1" in output
-    assert "passed one_exchange" in output
+    assert "Segmentation" not in output and ("passed one_exchange" in output) == (
+        component == "mtl"
+    )
 
 
 @test("mismatch", COMPONENTS, when=OMPI_BUILDS)
