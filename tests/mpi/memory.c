@@ -24,13 +24,19 @@ static void use(char *buffer, uint64_t seed)
     munmap(other, SIZE);
 }
 
+/* With margins: the cache also forgets a buffer when its direct neighbour is unmapped. */
+static char *map_apart(void)
+{
+    return (char *)map_fresh(NULL, 3 * SIZE) + SIZE;
+}
+
 static void check_change(void (*change)(char *buffer))
 {
-    char *buffer = map_fresh(NULL, SIZE);
+    char *buffer = map_apart();
     use(buffer, 10);
     change(buffer);
     use(buffer, 20);
-    munmap(buffer, SIZE);
+    munmap(buffer - SIZE, 3 * SIZE);
 }
 
 /* Not MAP_FIXED, which would be reported for its own sake. */
@@ -107,7 +113,7 @@ CHECK(freed_memory_is_not_sent_again)
 
 CHECK(part_of_an_old_buffer_may_go_while_another_is_in_use)
 {
-    char *buffer = map_fresh(NULL, SIZE);
+    char *buffer = map_apart();
     char *in = allocate(SIZE);
     MPI_Request request;
     use(buffer, 1);
@@ -123,7 +129,7 @@ CHECK(part_of_an_old_buffer_may_go_while_another_is_in_use)
 
 CHECK(a_fork_harms_neither_parent_nor_child)
 {
-    char *buffer = allocate(SIZE);
+    char *buffer = map_apart();
     int gate[2];
     int status;
     use(buffer, 1);
@@ -146,7 +152,7 @@ CHECK(a_fork_harms_neither_parent_nor_child)
     FILE *output = popen("echo x", "r");
     use(buffer, 4);
     EXPECT(output != NULL && fgetc(output) == 'x' && fgetc(output) == '\n' && pclose(output) == 0);
-    free(buffer);
+    munmap(buffer - SIZE, 3 * SIZE);
 }
 
 CHECK(read_only_and_file_buffers_are_sent)
