@@ -14,7 +14,7 @@ static void check_length(const xyz_peer_t *peer, const xyz_reader_t *reader, siz
 XYZ_INLINE bool read_ball(xyz_shm_peer_t *state)
 {
     uint64_t header = xyz_line_header(state->ball);
-    __builtin_prefetch(state->ball + XYZ_BALL_LINES - 1);
+    __builtin_prefetch(state->ball + XYZ_BALL_LINES - 1); /* so that both lines come at once */
     if (xyz_header_stamp(header) != xyz_stamp(state->in.position, !state->is_higher)) {
         return false;
     }
@@ -23,8 +23,8 @@ XYZ_INLINE bool read_ball(xyz_shm_peer_t *state)
     }
     xyz_lane_deliver(state->peer, xyz_header_kind(header), xyz_line_data(state->ball),
                      xyz_header_length(header));
-    state->has_ball = true; /* not before: the handler was reading it */
-    __builtin_prefetch(state->ball, 1);
+    state->has_ball = true;             /* not before: the handler was reading it */
+    __builtin_prefetch(state->ball, 1); /* a reply is likely */
     return true;
 }
 
