@@ -6,7 +6,7 @@ AC_DEFUN([XYZ_CHECK_SYSTEM], [
     AC_ARG_WITH([xyz-verbs], [AS_HELP_STRING([--without-xyz-verbs],
         [build xyz for shared memory only (default: with RDMA verbs if rdma-core is found)])])
     xyz_verbs=no
-    XYZ_LIBS=-lpthread
+    XYZ_LIBS="-ldl -lpthread"
     AS_IF([test "$with_xyz_verbs" != no],
         [AC_CHECK_HEADER([infiniband/verbs.h],
             [AC_CHECK_LIB([ibverbs], [ibv_is_fork_initialized],

@@ -5,6 +5,7 @@
 #include "opal/mca/patcher/patcher.h"
 #include "opal/memoryhooks/memory.h"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -94,11 +95,12 @@ static void *report_mremap(void *from, size_t old_length, size_t new_length, int
 
 void mca_common_xyz_hooks_complete(void)
 {
-    uintptr_t original;
     /* Only over Open MPI's hook: another library's is left alone. */
-    if (opal_patcher != NULL && are_reported(MOVE_AWAY, MOVE_AWAY) &&
-        !are_reported(MOVE_OVER, MOVE_OVER)) {
-        opal_patcher->patch_symbol("mremap", (uintptr_t)report_mremap, &original);
+    if (opal_patcher != NULL && opal_patcher->patch_address != NULL &&
+        are_reported(MOVE_AWAY, MOVE_AWAY) && !are_reported(MOVE_OVER, MOVE_OVER)) {
+        /* By address, since 5.0 will not patch a symbol twice. */
+        opal_patcher->patch_address((uintptr_t)dlsym(RTLD_NEXT, "mremap"),
+                                    (uintptr_t)report_mremap);
     }
 }
 

@@ -72,6 +72,7 @@ def launcher(component, ranks=2, **parameters):
         parameters.setdefault("transports", "srq")
     if BED == "two-guests":
         words += ["--host", f"node0:{ranks // 2},node1:{ranks // 2}"]
+        words += ["--map-by", f"ppr:{ranks // 2}:node", "--bind-to", "none"]
     if component:
         words += ["--mca", component, "xyz"]
     for name, value in parameters.items():
