@@ -6,9 +6,12 @@
 #include "opal/memoryhooks/memory.h"
 
 #include <dlfcn.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#define HEAP_BLOCKS 64
 
 static _Atomic uintptr_t watched;
 static atomic_bool reported;
@@ -107,4 +110,23 @@ void mca_common_xyz_hooks_complete(void)
 bool mca_common_xyz_hooks_work(void)
 {
     return are_reported(UNMAP, CHANGES - 1);
+}
+
+/* Through malloc, since moving the break ourselves would race with other threads' use of it. */
+bool mca_common_xyz_hooks_see_heap(void)
+{
+    void *volatile blocks[HEAP_BLOCKS];
+    size_t count = 0;
+    uintptr_t before = (uintptr_t)sbrk(0);
+    while (count < HEAP_BLOCKS && (uintptr_t)sbrk(0) == before) {
+        blocks[count++] = malloc(64 * XYZ_KIB);
+    }
+    uintptr_t grown = (uintptr_t)sbrk(0);
+    watched = grown - 1;
+    reported = false;
+    while (count != 0) {
+        free(blocks[--count]);
+    }
+    malloc_trim(0);
+    return (uintptr_t)sbrk(0) < grown && reported;
 }

@@ -24,6 +24,7 @@ bool mca_common_xyz_is_crowded(void);
 /* common_xyz_hooks.c */
 void mca_common_xyz_hooks_complete(void);
 bool mca_common_xyz_hooks_work(void);
+bool mca_common_xyz_hooks_see_heap(void); /* false also when it cannot be shown */
 
 /* common_xyz_rcache.c */
 void mca_common_xyz_rcache_open(void);

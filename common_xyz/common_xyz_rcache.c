@@ -14,6 +14,7 @@ typedef struct {
 static mca_rcache_base_module_t *cache;
 static xyz_registrar_t *device;
 static pid_t owner;
+static bool heap_is_watched; /* Debian 13's hooks miss a shrinking heap */
 static enum { UNTRIED, TRUSTED, DISTRUSTED } hooks;
 
 _Static_assert((int)XYZ_ACCESS_LOCAL_WRITE == MCA_RCACHE_ACCESS_LOCAL_WRITE &&
@@ -106,6 +107,7 @@ void mca_common_xyz_rcache_open(void)
     cache->rcache_invalidate_range = note_release;
     hooks = opal_leave_pinned == 1 ? UNTRIED : DISTRUSTED;
     mca_common_xyz_hooks_complete();
+    heap_is_watched = mca_common_xyz_hooks_see_heap();
 }
 
 bool mca_common_xyz_rcache_is_on(void)
@@ -114,12 +116,12 @@ bool mca_common_xyz_rcache_is_on(void)
 }
 
 /* Judged at first use, so that libraries which MPI_Init loads after xyz have had their turn. */
-static bool may_cache(void)
+static bool may_cache(const void *base)
 {
     if (hooks == UNTRIED) {
         hooks = mca_common_xyz_hooks_work() ? TRUSTED : DISTRUSTED;
     }
-    return hooks == TRUSTED;
+    return hooks == TRUSTED && (heap_is_watched || (uintptr_t)base >= (uintptr_t)sbrk(0));
 }
 
 xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *base, size_t length,
@@ -130,7 +132,7 @@ xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *b
     if (cache == NULL) {
         return NULL;
     }
-    uint32_t flags = may_cache() ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    uint32_t flags = may_cache(base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     device = registrar;
     replay_releases();
     if (cache->rcache_register(cache, base, length, flags, (int32_t)access, &entry) !=

@@ -179,14 +179,12 @@ CHECK(read_only_and_file_buffers_are_sent)
 
 CHECK_ON_REQUEST(one_buffer_is_sent_twenty_times)
 {
-    char *out = allocate(SIZE);
-    char *in = allocate(SIZE);
+    char *out = map_apart();
+    char *in = map_apart();
     for (uint64_t round = 0; round < 20; round++) {
         fill(out, SIZE, round + (uint64_t)rank);
         MPI_Sendrecv(out, SIZE, MPI_BYTE, partner, 0, in, SIZE, MPI_BYTE, partner, 0, WORLD,
                      MPI_STATUS_IGNORE);
         VERIFY(in, SIZE, round + (uint64_t)partner);
     }
-    free(out);
-    free(in);
 }
