@@ -168,23 +168,33 @@ static int send_immediately(mca_btl_base_module_t *btl, struct mca_btl_base_endp
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-/* The callback may send, and takes locks whose holders may be sending: it runs unlocked. */
-static void deliver(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+XYZ_INLINE void deliver(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = length};
     if (XYZ_UNLIKELY(kind >= MCA_BTL_TAG_MAX ||
                      mca_btl_base_active_message_trigger[kind].cbfunc == NULL)) {
         xyz_peer_fail_packet(peer, "a message for a part of Open MPI that is not running here");
     }
-    xyz_unlock(peer->engine);
     mca_common_xyz_btl_deliver(&mca_btl_xyz.super, peer, (mca_btl_base_tag_t)kind, &segment);
+}
+
+/* The callback may send, and takes locks whose holders may be sending: it runs unlocked. */
+XYZ_NOINLINE static void deliver_unlocked(xyz_peer_t *peer, unsigned kind, const void *data,
+                                          size_t length)
+{
+    xyz_trace(peer, XYZ_TRACE_RECEIVE, length, NULL);
+    xyz_unlock(peer->engine);
+    deliver(peer, kind, data, length);
     xyz_lock(peer->engine);
 }
 
-static void deliver_traced(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+static void deliver_untraced(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
-    xyz_trace(peer, XYZ_TRACE_RECEIVE, length, NULL);
-    deliver(peer, kind, data, length);
+    if (opal_using_threads()) {
+        deliver_unlocked(peer, kind, data, length);
+    } else {
+        deliver(peer, kind, data, length);
+    }
 }
 
 void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module)
@@ -207,6 +217,7 @@ void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module)
                           sizeof(descriptor_t) + xyz_max(btl->btl_eager_limit, FRAGMENT_SIZE),
                           class);
     for (unsigned tag = 0; tag <= XYZ_KIND_HOST_LAST; tag++) {
-        module->engine->handlers[tag] = module->engine->trace != NULL ? deliver_traced : deliver;
+        module->engine->handlers[tag] =
+            module->engine->trace != NULL ? deliver_unlocked : deliver_untraced;
     }
 }

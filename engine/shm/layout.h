@@ -13,7 +13,7 @@
 
 #define XYZ_LINE ((size_t)64)
 #define XYZ_APART 128 /* CPUs fetch lines in pairs */
-#define XYZ_RING_LINES 4096
+#define XYZ_INBOX_LINES 4096
 #define XYZ_BALL_LINES 2
 #define XYZ_RINGS_MAX 16
 #define XYZ_CMA_JOBS 8
@@ -29,7 +29,7 @@ typedef struct {
     alignas(XYZ_APART) _Atomic uint64_t released; /* the reader is done with all before this */
     alignas(XYZ_APART) _Atomic uint64_t reserved; /* the inbox's writers take room here */
     alignas(XYZ_APART) xyz_line_t ball[XYZ_BALL_LINES]; /* see ring.h */
-    alignas(4096) xyz_line_t lines[XYZ_RING_LINES];
+    alignas(4096) xyz_line_t lines[];                   /* a power of two of them */
 } xyz_ring_t;
 
 /* A copy that two ranks share; see cma.c. */
@@ -49,13 +49,30 @@ typedef struct {
         life; /* robust, and held by a thread of the owner's: the kernel marks its death */
     alignas(XYZ_APART) _Atomic uint32_t bell; /* see core/sleep.h */
     xyz_cma_job_t jobs[XYZ_CMA_JOBS];
-    xyz_ring_t inbox;
-    xyz_ring_t rings[];
+    alignas(xyz_ring_t) char rings[]; /* the inbox, and then the others */
 } xyz_segment_t;
+
+static inline size_t xyz_ring_size(size_t lines)
+{
+    return sizeof(xyz_ring_t) + lines * XYZ_LINE;
+}
+
+/* Writing is a quarter faster once the last lap has left the reader's L2 cache. Many rings push
+ * each other out of it; a few must be longer. */
+static inline size_t xyz_ring_lines(size_t ring_count)
+{
+    return ring_count <= XYZ_RINGS_MAX / 2 ? 2 * XYZ_INBOX_LINES : XYZ_INBOX_LINES;
+}
+
+static inline size_t xyz_ring_offset(size_t ring_count, size_t index)
+{
+    return sizeof(xyz_segment_t) + xyz_ring_size(XYZ_INBOX_LINES) +
+           index * xyz_ring_size(xyz_ring_lines(ring_count));
+}
 
 static inline size_t xyz_segment_size(size_t ring_count)
 {
-    return sizeof(xyz_segment_t) + ring_count * sizeof(xyz_ring_t);
+    return xyz_ring_offset(ring_count, ring_count);
 }
 
 #endif

@@ -6,9 +6,18 @@
 static void check_length(const xyz_peer_t *peer, const xyz_reader_t *reader, size_t length,
                          size_t lines)
 {
-    if (XYZ_UNLIKELY(length > XYZ_MESSAGE_MAX || lines > xyz_lines_to_end(reader->position))) {
+    if (XYZ_UNLIKELY(length > XYZ_MESSAGE_MAX ||
+                     lines > xyz_lines_to_end(reader->ring, reader->position))) {
         xyz_peer_fail_packet(peer, "a message that is too long");
     }
+}
+
+XYZ_INLINE void deliver(xyz_shm_peer_t *state, xyz_line_t *line, uint64_t header)
+{
+    state->last_header = header;
+    state->heard++;
+    xyz_lane_deliver(state->peer, xyz_header_kind(header), xyz_line_data(line),
+                     xyz_header_length(header));
 }
 
 XYZ_INLINE bool read_ball(xyz_shm_peer_t *state)
@@ -21,8 +30,7 @@ XYZ_INLINE bool read_ball(xyz_shm_peer_t *state)
     if (XYZ_UNLIKELY(xyz_header_length(header) > XYZ_BALL_DATA)) {
         xyz_peer_fail_packet(state->peer, "a message that is too long");
     }
-    xyz_lane_deliver(state->peer, xyz_header_kind(header), xyz_line_data(state->ball),
-                     xyz_header_length(header));
+    deliver(state, state->ball, header);
     state->has_ball = true;             /* not before: the handler was reading it */
     __builtin_prefetch(state->ball, 1); /* a reply is likely */
     return true;
@@ -42,13 +50,17 @@ XYZ_INLINE bool read_one(xyz_shm_peer_t *state)
         return false;
     }
     if (XYZ_UNLIKELY(xyz_header_kind(header) == XYZ_KIND_RING_WRAP)) {
-        xyz_reader_advance(in, xyz_lines_to_end(in->position));
+        xyz_reader_advance(in, xyz_lines_to_end(in->ring, in->position));
         return true;
     }
     size_t length = xyz_header_length(header);
-    check_length(state->peer, in, length, xyz_lines_for(length));
-    xyz_lane_deliver(state->peer, xyz_header_kind(header), xyz_line_data(line), length);
-    xyz_reader_advance(in, xyz_lines_for(length));
+    size_t lines = 1;
+    if (XYZ_UNLIKELY(length > XYZ_LINE_DATA)) {
+        lines = xyz_lines_for(length);
+        check_length(state->peer, in, length, lines);
+    }
+    deliver(state, line, header);
+    xyz_reader_advance(in, lines);
     return true;
 }
 
@@ -92,7 +104,7 @@ XYZ_INLINE unsigned poll_inbox(xyz_shm_t *shm)
             break;
         }
         size_t lines = xyz_header_kind(header) == XYZ_KIND_RING_WRAP
-                           ? xyz_lines_to_end(inbox->position)
+                           ? xyz_lines_to_end(inbox->ring, inbox->position)
                            : deliver_from_inbox(shm, line, header);
         atomic_store_explicit(&line->header, 0, memory_order_relaxed);
         xyz_reader_advance(inbox, lines);
@@ -120,12 +132,12 @@ void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, siz
     xyz_shm_peer_t *state = xyz_shm_peer(peer);
     uint64_t index;
     xyz_message_head(peer, &index, sizeof(index), data, length);
-    if (index >= shm->segment->ring_count || state->in.ring != NULL ||
+    if (index >= shm->segment->ring_count || state->in.ring.shared != NULL ||
         shm->talker_count == XYZ_RINGS_MAX) {
         xyz_peer_fail_packet(peer, "the number of a ring that it cannot have");
     }
-    state->in.ring = &shm->segment->rings[index];
+    state->in.ring = xyz_view_ring(shm->segment, index);
     shm->talkers[shm->talker_count++] = state;
-    shm->engine->counters.shared_memory_bytes += sizeof(xyz_ring_t);
+    shm->engine->counters.shared_memory_bytes += xyz_ring_size(state->in.ring.lines);
     xyz_shm_pair_up(state);
 }

@@ -59,7 +59,7 @@ xyz_segment_t *xyz_segment_create(unsigned ring_count, xyz_shm_address_t *addres
     }
     xyz_segment_t *segment = NULL;
     if (fchmod(address->fd, 0600) == 0 && ftruncate(address->fd, (off_t)size) == 0 &&
-        fallocate(address->fd, 0, 0, sizeof(*segment)) == 0) {
+        fallocate(address->fd, 0, 0, xyz_segment_size(0)) == 0) {
         segment = map(address->fd, size);
     }
     if (segment == NULL) {
@@ -102,7 +102,7 @@ xyz_segment_t *xyz_segment_attach(const xyz_shm_address_t *address, const char *
         return NULL;
     }
     struct stat file;
-    bool whole = fstat(fd, &file) == 0 && (size_t)file.st_size >= sizeof(xyz_segment_t);
+    bool whole = fstat(fd, &file) == 0 && (size_t)file.st_size >= xyz_segment_size(0);
     xyz_segment_t *segment = whole ? map(fd, (size_t)file.st_size) : NULL;
     close(fd);
     if (segment != NULL && (segment->secret != address->secret ||

@@ -28,12 +28,20 @@ XYZ_INLINE size_t write_message(const xyz_peer_t *peer, xyz_message_t *message, 
     return length;
 }
 
+XYZ_INLINE void publish(xyz_shm_peer_t *state, xyz_line_t *line, uint32_t stamp, unsigned kind,
+                        size_t length)
+{
+    xyz_line_publish(line, stamp, kind, state->heard, length);
+    state->sent++;
+}
+
 /* Makes sure that the reader, on getting there, finds nothing that looks like a header. */
 XYZ_INLINE void wipe(xyz_shm_peer_t *state, uint64_t position)
 {
-    if (XYZ_UNLIKELY(state->is_payload[position % XYZ_RING_LINES])) {
-        state->is_payload[position % XYZ_RING_LINES] = false;
-        atomic_store_explicit(&xyz_ring_line(state->out.ring, position)->header, 0,
+    size_t index = xyz_ring_index(state->out.ring, position);
+    if (XYZ_UNLIKELY(state->is_payload[index])) {
+        state->is_payload[index] = false;
+        atomic_store_explicit(&state->out.ring.shared->lines[index].header, 0,
                               memory_order_relaxed);
     }
 }
@@ -42,10 +50,10 @@ XYZ_RARE static void wrap(xyz_shm_peer_t *state, size_t skip)
 {
     xyz_writer_t *out = &state->out;
     /* Headers in the skipped lines could otherwise last until their position comes round again. */
-    memset(&state->is_payload[out->position % XYZ_RING_LINES], true, skip);
+    memset(&state->is_payload[xyz_ring_index(out->ring, out->position)], true, skip);
     wipe(state, out->position + skip);
     xyz_line_publish(xyz_ring_line(out->ring, out->position), xyz_stamp(out->position, true),
-                     XYZ_KIND_RING_WRAP, 0);
+                     XYZ_KIND_RING_WRAP, 0, 0);
     out->position += skip;
 }
 
@@ -65,7 +73,7 @@ XYZ_NOINLINE static bool send_any_to_ring(xyz_peer_t *peer, xyz_message_t *messa
     xyz_shm_peer_t *state = peer->shm;
     xyz_writer_t *out = &state->out;
     size_t length = message->head_length + message->body.length;
-    size_t skip = xyz_lines_to_skip(out->position, xyz_lines_for(length));
+    size_t skip = xyz_lines_to_skip(out->ring, out->position, xyz_lines_for(length));
     if (!xyz_writer_has_room(out, out->position + skip + xyz_lines_for(length) + 1)) {
         return false;
     }
@@ -78,24 +86,25 @@ XYZ_NOINLINE static bool send_any_to_ring(xyz_peer_t *peer, xyz_message_t *messa
     size_t lines = xyz_lines_for(length);
     out->position = position + lines;
     wipe(state, position + lines);
-    xyz_line_publish(line, xyz_stamp(position, true), message->kind, length);
+    publish(state, line, xyz_stamp(position, true), message->kind, length);
     if (length < XYZ_BULK_FROM || !state->bulk.bypasses) {
         own_ahead(out, lines);
     }
     if (lines > 1) {
-        memset(&state->is_payload[position % XYZ_RING_LINES + 1], true, lines - 1);
+        memset(&state->is_payload[xyz_ring_index(out->ring, position) + 1], true, lines - 1);
     }
     peer->engine->counters.shm_bytes += length;
     return true;
 }
 
-XYZ_INLINE void write_short(xyz_line_t *line, uint32_t stamp, const xyz_message_t *message)
+XYZ_INLINE void write_short(xyz_shm_peer_t *state, xyz_line_t *line, uint32_t stamp,
+                            const xyz_message_t *message)
 {
     size_t head_length = message->head_length;
     size_t body_length = message->body.length;
     xyz_copy_short(xyz_line_data(line) + head_length, message->body.base, body_length);
     xyz_copy_short(xyz_line_data(line), message->head, head_length);
-    xyz_line_publish(line, stamp, message->kind, head_length + body_length);
+    publish(state, line, stamp, message->kind, head_length + body_length);
 }
 
 /* What most messages take: at most two lines, and nothing special about the ring just there. */
@@ -109,20 +118,21 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
         message->body.layout != NULL) {
         return send_any_to_ring(peer, message);
     }
-    if (state->has_ball && length <= XYZ_BALL_DATA) {
-        write_short(state->ball, xyz_stamp(position, state->is_higher), message);
+    if (state->has_ball && length <= XYZ_BALL_DATA &&
+        xyz_header_has_heard(state->last_header, state->sent)) {
+        write_short(state, state->ball, xyz_stamp(position, state->is_higher), message);
         state->has_ball = false;
     } else {
-        size_t index = position % XYZ_RING_LINES;
+        size_t index = xyz_ring_index(out->ring, position);
         bool is_long = length > XYZ_LINE_DATA;
         uint64_t end = position + 1 + is_long;
         if (XYZ_UNLIKELY(end + LINES_AHEAD > out->limit ||
-                         index + 2 + LINES_AHEAD > XYZ_RING_LINES ||
+                         index + 2 + LINES_AHEAD > out->ring.lines ||
                          state->is_payload[index + 1 + is_long])) {
             return send_any_to_ring(peer, message);
         }
-        xyz_line_t *line = &out->ring->lines[index];
-        write_short(line, xyz_stamp(position, true), message);
+        xyz_line_t *line = &out->ring.shared->lines[index];
+        write_short(state, line, xyz_stamp(position, true), message);
         __builtin_prefetch(line + LINES_AHEAD, 1);
         __builtin_prefetch(line + LINES_AHEAD + is_long, 1);
         state->is_payload[index + 1] = is_long;
@@ -144,51 +154,53 @@ static bool write_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
     xyz_writer_t *out = &peer->shm->out;
     size_t lines =
         xyz_lines_for(sizeof(xyz_inbox_label_t) + message->head_length + message->body.length);
-    uint64_t position = atomic_load_explicit(&out->ring->reserved, memory_order_relaxed);
+    uint64_t position = atomic_load_explicit(&out->ring.shared->reserved, memory_order_relaxed);
     size_t skip;
     do {
-        skip = xyz_lines_to_skip(position, lines);
+        skip = xyz_lines_to_skip(out->ring, position, lines);
         if (!xyz_writer_has_room(out, position + skip + lines)) {
             return false;
         }
-    } while (
-        !atomic_compare_exchange_weak(&out->ring->reserved, &position, position + skip + lines));
+    } while (!atomic_compare_exchange_weak(&out->ring.shared->reserved, &position,
+                                           position + skip + lines));
 
     if (skip != 0) {
         xyz_line_publish(xyz_ring_line(out->ring, position), xyz_stamp(position, true),
-                         XYZ_KIND_RING_WRAP, 0);
+                         XYZ_KIND_RING_WRAP, 0, 0);
         position += skip;
     }
     xyz_line_t *line = xyz_ring_line(out->ring, position);
     xyz_inbox_label_t label = {peer->engine->host.name, lines};
     size_t length = xyz_message_write(peer->engine, message, xyz_line_data(line) + sizeof(label));
     memcpy(line->data, &label, sizeof(label));
-    xyz_line_publish(line, xyz_stamp(position, true), message->kind, length);
+    xyz_line_publish(line, xyz_stamp(position, true), message->kind, 0, length);
     peer->engine->counters.shm_bytes += length;
     return true;
 }
 
-static xyz_ring_t *take_ring(xyz_segment_t *segment)
+static void take_ring(xyz_shm_peer_t *state)
 {
+    xyz_segment_t *segment = state->segment;
     uint32_t index = atomic_load(&segment->rings_taken);
     do {
         if (index >= segment->ring_count) {
-            return NULL;
+            return;
         }
     } while (!atomic_compare_exchange_weak(&segment->rings_taken, &index, index + 1));
-    xyz_ring_t *ring = &segment->rings[index];
-    return xyz_segment_populate(ring, sizeof(*ring)) ? ring : NULL;
+    xyz_view_t ring = xyz_view_ring(segment, index);
+    state->has_taken = xyz_segment_populate(ring.shared, xyz_ring_size(ring.lines));
+    state->taken = index;
 }
 
 /* The announcement is our last message in the inbox, so the order is kept. */
 static void move_to_ring(xyz_peer_t *peer)
 {
     xyz_shm_peer_t *state = peer->shm;
-    uint64_t index = (uint64_t)(state->taken - state->segment->rings);
+    uint64_t index = state->taken;
     xyz_message_t open = {.kind = XYZ_KIND_RING_OPEN, .head = &index, .head_length = sizeof(index)};
     if (write_to_inbox(peer, &open)) {
-        state->out = (xyz_writer_t){.ring = state->taken};
-        state->is_payload = xyz_alloc_zeros(peer->engine, XYZ_RING_LINES);
+        state->out = (xyz_writer_t){.ring = xyz_view_ring(state->segment, index)};
+        state->is_payload = xyz_alloc_zeros(peer->engine, state->out.ring.lines);
         peer->send = state->sleeps ? send_to_ring_and_wake : send_to_ring;
         xyz_shm_pair_up(state);
     }
@@ -202,9 +214,9 @@ bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
     }
     if (state->inbox_messages < MESSAGES_BEFORE_RING &&
         ++state->inbox_messages == MESSAGES_BEFORE_RING) {
-        state->taken = take_ring(state->segment);
+        take_ring(state);
     }
-    if (state->taken != NULL) {
+    if (state->has_taken) {
         move_to_ring(peer);
     }
     if (state->sleeps) {

@@ -26,8 +26,8 @@ xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer)
 /* Once both directions have rings, the ball of the lower rank's ring comes into play. */
 void xyz_shm_pair_up(xyz_shm_peer_t *state)
 {
-    if (state->in.ring != NULL && state->is_payload != NULL) {
-        state->ball = state->is_higher ? state->out.ring->ball : state->in.ring->ball;
+    if (state->in.ring.shared != NULL && state->is_payload != NULL) {
+        state->ball = state->is_higher ? state->out.ring.shared->ball : state->in.ring.shared->ball;
         state->has_ball = state->is_higher;
     }
 }
@@ -47,7 +47,7 @@ static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_addres
     state->segment = segment;
     state->address = address->shm;
     state->sleeps = address->sleeps;
-    state->out.ring = &segment->inbox;
+    state->out.ring = xyz_view_inbox(segment);
     peer->send = xyz_shm_send_to_inbox;
     peer->fragment = FRAGMENT;
     peer->mover = &xyz_cma_mover;
@@ -143,7 +143,7 @@ xyz_transport_t *xyz_shm_open(xyz_engine_t *engine)
     if (segment == NULL) {
         const char *cause = strerror(errno);
         char needed[32];
-        snprintf(needed, sizeof(needed), "%zu", sizeof(xyz_segment_t) / XYZ_KIB);
+        snprintf(needed, sizeof(needed), "%zu", xyz_segment_size(0) / XYZ_KIB);
         XYZ_FAIL(engine, "no shared memory", engine->address.host, cause, needed);
     }
     address->secret_address = (uintptr_t)&address->secret;
@@ -158,12 +158,12 @@ xyz_transport_t *xyz_shm_open(xyz_engine_t *engine)
                                        .describe = describe};
     shm->engine = engine;
     shm->segment = segment;
-    shm->inbox.ring = &segment->inbox;
+    shm->inbox.ring = xyz_view_inbox(segment);
     engine->bell = &segment->bell;
     xyz_door_open(&shm->door, address, engine->host.job_folder, &segment->life);
     xyz_cma_open(shm);
     engine->handlers[XYZ_KIND_RING_OPEN] = xyz_shm_on_ring_open;
     engine->address.transports |= XYZ_TRANSPORT_SHM;
-    engine->counters.shared_memory_bytes = sizeof(xyz_segment_t);
+    engine->counters.shared_memory_bytes = xyz_segment_size(0);
     return &shm->transport;
 }

@@ -8,9 +8,12 @@
 #include "engine/shm/ring.h"
 
 typedef struct xyz_shm_peer {
-    xyz_writer_t out; /* the peer's inbox, and later a ring of our own in its segment */
-    xyz_reader_t in;  /* its ring in our segment, once it has taken one */
-    xyz_line_t *ball; /* once both have rings */
+    xyz_writer_t out;     /* the peer's inbox, and later a ring of our own in its segment */
+    xyz_reader_t in;      /* its ring in our segment, once it has taken one */
+    xyz_line_t *ball;     /* once both have rings */
+    uint64_t last_header; /* of the peer's last message */
+    unsigned sent;        /* messages, since there was a ring for them */
+    unsigned heard;
     bool has_ball;
     bool is_higher; /* our name is the higher of the pair */
     bool streaming; /* the last poll found a message */
@@ -24,7 +27,8 @@ typedef struct xyz_shm_peer {
     xyz_bulk_t bulk;
     xyz_peer_t *peer;
     unsigned inbox_messages;
-    xyz_ring_t *taken; /* a ring that is ours but not yet announced */
+    bool has_taken; /* a ring that is ours but not yet announced */
+    uint32_t taken; /* its index */
     xyz_segment_t *segment;
     xyz_shm_address_t address;
 } xyz_shm_peer_t;

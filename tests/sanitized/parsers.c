@@ -106,7 +106,7 @@ static void rings(void)
     world_open(2, "transports shm;single_copy off");
     start_traffic();
     for (size_t line = 0; line < 8; line++) {
-        damage(&xyz_shm_of(world_peer(1, 0))->segment->inbox.lines[line], XYZ_LINE);
+        damage(xyz_ring_line(xyz_shm_of(world_peer(1, 0))->inbox.ring, line), XYZ_LINE);
     }
     poll_a_while(false);
 }

@@ -103,18 +103,19 @@ static void old_payload_never_passes_for_a_header(void **unused)
     open_with_handler(2, count_message);
     xyz_peer_t *peer = world_peer(0, 1);
     xyz_message_t empty = {.kind = 0};
-    for (; world.engines[1]->counters.shared_memory_bytes == sizeof(xyz_segment_t); settle()) {
+    for (; world.engines[1]->counters.shared_memory_bytes == xyz_segment_size(0); settle()) {
         sent[0][1] += xyz_lane_try(peer, &empty);
     }
-    for (uint64_t position = 0; position < XYZ_RING_LINES; position += 16, settle()) {
+    size_t lap = peer->shm->out.ring.lines;
+    for (uint64_t position = 0; position < lap; position += 16, settle()) {
         for (uint64_t line = 1; line < 16; line++) {
-            uint64_t header = (uint64_t)xyz_stamp(position + line + XYZ_RING_LINES, true) << 32;
+            uint64_t header = (uint64_t)xyz_stamp(position + line + lap, true) << 32;
             memcpy(scratch + line * XYZ_LINE - sizeof(header), &header, sizeof(header));
         }
         xyz_message_t message = {.body = {scratch, 16 * XYZ_LINE - sizeof(uint64_t), NULL}};
         sent[0][1] += xyz_lane_try(peer, &message);
     }
-    for (int i = 0; i < XYZ_RING_LINES; i++, settle()) {
+    for (size_t i = 0; i < lap; i++, settle()) {
         sent[0][1] += xyz_lane_try(peer, &empty);
         world_progress();
         world_progress();
