@@ -4,10 +4,6 @@
 #include "common_xyz/common_xyz_private.h"
 #include "opal/datatype/opal_datatype_internal.h"
 
-/* The packed side may be in another CPU's cache, and short moves fetch too few lines at once. */
-#define STEP 512
-#define AHEAD 1024
-
 typedef struct {
     char *first;
     size_t block; /* bytes */
@@ -44,13 +40,10 @@ XYZ_INLINE size_t move(opal_convertor_t *convertor, strided_t shape, char *packe
     length = xyz_min(length, convertor->local_size - convertor->bConverted);
     for (size_t left = length; left != 0;) {
         size_t inside = convertor->bConverted % shape.block;
-        size_t count = xyz_min(left, xyz_max(shape.block, STEP)) / shape.block;
+        size_t count = left / shape.block;
         size_t bytes = count * shape.block;
         char *user =
             shape.first + (ptrdiff_t)(convertor->bConverted / shape.block) * shape.stride + inside;
-        for (size_t at = AHEAD; at < xyz_min(left, AHEAD + STEP); at += 64) {
-            pack ? __builtin_prefetch(packed + at, 1) : __builtin_prefetch(packed + at);
-        }
         if (inside != 0 || count == 0) {
             bytes = xyz_min(left, shape.block - inside);
             move_blocks(packed, user, bytes, 0, 1, pack);

@@ -44,7 +44,20 @@ void xyz_bulk_write(xyz_bulk_t *bulk, char *to, const char *from, size_t length)
     xyz_bulk_note(bulk, bypasses, (__rdtsc() - start) * XYZ_KIB / length);
 }
 
+bool xyz_bulk_claims(xyz_bulk_t *bulk)
+{
+    bool claims = bulk->bypasses || (bulk->writes + 1) % WRITES_PER_TRIAL == 0;
+    bulk->writes += !claims;
+    return claims;
+}
+
 #else
+
+bool xyz_bulk_claims(xyz_bulk_t *bulk)
+{
+    (void)bulk;
+    return false;
+}
 
 void xyz_bulk_write(xyz_bulk_t *bulk, char *to, const char *from, size_t length)
 {

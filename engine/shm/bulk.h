@@ -17,6 +17,9 @@ typedef struct {
 /* `to` starts a cache line. What is written is ordered like any other store. */
 void xyz_bulk_write(xyz_bulk_t *bulk, char *to, const char *from, size_t length);
 
+/* For data that must first be made plain: whether xyz_bulk_write is worth that, this time. */
+bool xyz_bulk_claims(xyz_bulk_t *bulk);
+
 /* Takes one write's cost, and decides anew. */
 void xyz_bulk_note(xyz_bulk_t *bulk, bool bypassed, uint64_t cost);
 

@@ -2,6 +2,7 @@
 #include "engine/shm/state.h"
 
 #define BATCH 32
+#define RUN 64
 
 static void check_length(const xyz_peer_t *peer, const xyz_reader_t *reader, size_t length,
                          size_t lines)
@@ -64,6 +65,31 @@ XYZ_INLINE bool read_one(xyz_shm_peer_t *state)
     return true;
 }
 
+/* The same with less work, for one-line messages while no ball can come between them. */
+XYZ_NOINLINE static unsigned read_run(xyz_shm_peer_t *state)
+{
+    xyz_reader_t *in = &state->in;
+    xyz_peer_t *peer = state->peer;
+    const xyz_handler_t *handlers = peer->engine->handlers;
+    xyz_line_t *first = xyz_ring_line(in->ring, in->position);
+    xyz_line_t *end = first + xyz_min(RUN, xyz_lines_to_end(in->ring, in->position));
+    xyz_line_t *line = first;
+    for (uint32_t stamp = xyz_stamp(in->position, true); line != end && state->has_ball; line++) {
+        uint64_t header = xyz_line_header(line);
+        unsigned kind = xyz_header_kind(header);
+        if (xyz_header_stamp(header) != stamp++ || xyz_header_length(header) > XYZ_LINE_DATA ||
+            kind >= XYZ_KINDS || kind == XYZ_KIND_RING_WRAP) {
+            break;
+        }
+        state->last_header = header;
+        handlers[kind](peer, kind, xyz_line_data(line), xyz_header_length(header));
+    }
+    unsigned count = (unsigned)(line - first);
+    state->heard += count;
+    xyz_reader_advance(in, count);
+    return count;
+}
+
 /* Looking for a second message may miss the cache, and would delay the reply to the first. So we
  * go on only when messages are arriving back to back. */
 XYZ_INLINE unsigned poll_ring(xyz_shm_peer_t *state)
@@ -72,8 +98,11 @@ XYZ_INLINE unsigned poll_ring(xyz_shm_peer_t *state)
     unsigned count = 0;
     while (count < budget && read_one(state)) {
         count++;
+        if (state->streaming && xyz_header_length(state->last_header) <= XYZ_LINE_DATA) {
+            count += read_run(state);
+        }
     }
-    state->streaming = count == budget;
+    state->streaming = count >= budget;
     return count;
 }
 

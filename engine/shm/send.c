@@ -8,23 +8,37 @@
 #define OWNED_MAX 16
 
 /* The reader is polling the first line, so that is written last, and all at once. */
-XYZ_INLINE size_t write_message(const xyz_peer_t *peer, xyz_message_t *message, xyz_line_t *line)
+XYZ_INLINE void write_plain(xyz_peer_t *peer, const xyz_message_t *message, char *to)
 {
-    char *to = xyz_line_data(line);
-    size_t length = message->head_length + message->body.length;
-    if (length <= XYZ_LINE_DATA || message->head_length > XYZ_LINE_DATA ||
-        message->body.layout != NULL) {
-        return xyz_message_write(peer->engine, message, to);
-    }
     size_t first = XYZ_LINE_DATA - message->head_length;
-    if (length >= XYZ_BULK_FROM) {
-        xyz_bulk_write(&peer->shm->bulk, to + XYZ_LINE_DATA, message->body.base + first,
-                       length - XYZ_LINE_DATA);
+    size_t rest = message->body.length - first;
+    if (XYZ_LINE_DATA + rest >= XYZ_BULK_FROM) {
+        xyz_bulk_t *bulk = &peer->shm->bulk;
+        xyz_bulk_write(bulk, to + XYZ_LINE_DATA, message->body.base + first, rest);
+        peer->fragment = bulk->bypasses ? XYZ_SHM_FAR_FRAGMENT : XYZ_SHM_FRAGMENT;
     } else {
-        xyz_copy(to + XYZ_LINE_DATA, message->body.base + first, length - XYZ_LINE_DATA);
+        xyz_copy(to + XYZ_LINE_DATA, message->body.base + first, rest);
     }
     xyz_copy(to, message->head, message->head_length);
     xyz_copy(to + message->head_length, message->body.base, first);
+}
+
+XYZ_INLINE size_t write_message(xyz_peer_t *peer, xyz_message_t *message, xyz_line_t *line)
+{
+    size_t length = message->head_length + message->body.length;
+    bool is_plain = message->head_length <= XYZ_LINE_DATA && message->body.layout == NULL;
+    xyz_message_t staged;
+    if (!is_plain && length >= XYZ_BULK_FROM && xyz_bulk_claims(&peer->shm->bulk)) {
+        char *stage = xyz_shm_of(peer)->stage;
+        length = xyz_message_write(peer->engine, message, stage);
+        staged = (xyz_message_t){.body = {stage, length, NULL}};
+        message = &staged;
+        is_plain = true;
+    }
+    if (!is_plain || length <= XYZ_LINE_DATA) {
+        return xyz_message_write(peer->engine, message, xyz_line_data(line));
+    }
+    write_plain(peer, message, xyz_line_data(line));
     return length;
 }
 

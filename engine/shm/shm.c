@@ -11,7 +11,6 @@
 
 #define RINGS_MIN 4 /* room for ranks that are spawned later */
 #define LOOK_MILLISECONDS 250
-#define FRAGMENT (8 * XYZ_KIB)
 
 xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer)
 {
@@ -49,7 +48,7 @@ static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_addres
     state->sleeps = address->sleeps;
     state->out.ring = xyz_view_inbox(segment);
     peer->send = xyz_shm_send_to_inbox;
-    peer->fragment = FRAGMENT;
+    peer->fragment = XYZ_SHM_FRAGMENT;
     peer->mover = &xyz_cma_mover;
     xyz_queue_push(&xyz_shm_of(peer)->reached, &state->reached);
     engine->counters.shm_peers++;

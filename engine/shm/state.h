@@ -7,6 +7,9 @@
 #include "engine/shm/door.h"
 #include "engine/shm/ring.h"
 
+#define XYZ_SHM_FRAGMENT (8 * XYZ_KIB)
+#define XYZ_SHM_FAR_FRAGMENT (16 * XYZ_KIB) /* each write past the cache ends in a slow fence */
+
 typedef struct xyz_shm_peer {
     xyz_writer_t out;     /* the peer's inbox, and later a ring of our own in its segment */
     xyz_reader_t in;      /* its ring in our segment, once it has taken one */
@@ -59,8 +62,9 @@ typedef struct {
     xyz_cma_t cma;
     xyz_segment_t *segment;
     xyz_door_t door;
-    xyz_queue_t reached; /* the peers whose segment is attached */
-    uint64_t next_look;  /* for dead peers */
+    xyz_queue_t reached;         /* the peers whose segment is attached */
+    uint64_t next_look;          /* for dead peers */
+    char stage[XYZ_MESSAGE_MAX]; /* where a message is packed before a bulk write */
 } xyz_shm_t;
 
 static inline xyz_shm_t *xyz_shm_of(const xyz_peer_t *peer)
