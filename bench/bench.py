@@ -153,6 +153,7 @@ def main() -> None:
     add("--prefix", type=Path, help="where xyz is installed (default: a fresh build)")
     add("--peer", type=Path, action="append", default=[], help="another Open MPI's prefix")
     add("--pairs", type=int, default=15, help="paired rounds that each ratio needs (15)")
+    add("--placement", choices=PLACEMENTS, action="append", help="go on until this one has them")
     add("--milliseconds", type=int, default=6, help="length of one round (6)")
     add("--verbs", action="store_true", help="use the RDMA device instead of shared memory")
     add("--output", type=Path, default=Path("build/bench"), help="folder for JSON and plots")
@@ -169,10 +170,11 @@ def main() -> None:
             run_launch(everyone, Path(folder), options.milliseconds, pending)
             lacking = [
                 {f: r for f, r in results.items() if any(label(f) not in p for p in series)}
-                for where in PLACEMENTS
+                for where in options.placement or PLACEMENTS
                 for series in [summarize(everyone, results, where, options.pairs).values()]
             ]
-            pending = min(lacking, key=len)
+            in_any = {figure: rounds for each in lacking for figure, rounds in each.items()}
+            pending = in_any if options.placement else min(lacking, key=len)
             if not pending:
                 break
     report(everyone, results, options.pairs, options.output)

@@ -49,8 +49,8 @@ void mca_mtl_xyz_guard(ompi_request_t *request);
 void mca_mtl_xyz_complete_send(mca_mtl_request_t *request); /* within the call that starts it */
 void mca_mtl_xyz_complete_guarded(mca_mtl_request_t *request);
 
-/* mtl_xyz_buffered.c; call it once the PML has been chosen. */
-void mca_mtl_xyz_take_buffered_requests(void);
+/* mtl_xyz_persistent.c; call it once the PML has been chosen. */
+void mca_mtl_xyz_take_persistent_sends(void);
 
 /* mtl_xyz_direct.c; likewise. */
 void mca_mtl_xyz_take_plain_calls(void);

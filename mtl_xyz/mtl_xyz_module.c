@@ -11,7 +11,7 @@ static int add_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_
 {
     (void)mtl;
     mca_common_xyz_check_ports(false);
-    mca_mtl_xyz_take_buffered_requests();
+    mca_mtl_xyz_take_persistent_sends();
     mca_mtl_xyz_take_plain_calls();
     xyz_lock(mca_mtl_xyz.engine);
     for (size_t i = 0; i < count; i++) {

@@ -49,16 +49,20 @@ build_here() {
     quietly make -C "$top/build/objects" -j"$(nproc)" install
 }
 
-# Unpacks a source package of this Debian in the current folder, and leaves apt's settings alone.
-fetch_debian_source() {
-    local own=(-o Dir::Etc::SourceList="$PWD/sources.list" -o Dir::Etc::SourceParts=/dev/null
-        -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD/lists")
+# apt-get with lists of its own in the current folder, which leaves the system's alone.
+own_apt() {
     mkdir -p lists/partial
+    quietly apt-get -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD/lists" "$@"
+}
+
+# Unpacks a source package of this Debian in the current folder.
+fetch_debian_source() {
+    local own=(-o Dir::Etc::SourceList="$PWD/sources.list" -o Dir::Etc::SourceParts=/dev/null)
     # shellcheck disable=SC2016 # apt expands these
     apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)' \
         'Origin: Debian' 'Identifier: Packages' | sort -u >sources.list
-    quietly apt-get "${own[@]}" update
-    quietly apt-get "${own[@]}" source "$1"
+    own_apt "${own[@]}" update
+    own_apt "${own[@]}" source "$1"
 }
 
 # Unpacks Debian's kernel in build/, unless it is there.

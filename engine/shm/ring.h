@@ -7,7 +7,8 @@
  * send in it. A reply then finds them already in its CPU's cache. The ball's header holds the
  * ring position at which its message belongs, which keeps the order. When both send at once, the
  * ball would only be more lines to wait for. So a header tells how many messages its writer had
- * heard, and the ball is used only to answer a peer that had heard them all. */
+ * heard, and the ball waits for a peer that had heard them all. The count is modulo 8, so a one-way
+ * stream soon leaves the ball with its reader, who then need not poll it. */
 #ifndef XYZ_SHM_RING_H
 #define XYZ_SHM_RING_H
 
@@ -74,7 +75,7 @@ XYZ_INLINE size_t xyz_lines_for(size_t length)
     return (sizeof(uint64_t) + length + XYZ_LINE - 1) / XYZ_LINE;
 }
 
-/* A ring as its ends know it. They keep its length, where no other rank can change it. */
+/* A ring as its ends know it. */
 typedef struct {
     xyz_ring_t *shared;
     size_t lines;

@@ -30,7 +30,7 @@ typedef struct xyz_shm_peer {
     xyz_bulk_t bulk;
     xyz_peer_t *peer;
     unsigned inbox_messages;
-    bool has_taken; /* a ring that is ours but not yet announced */
+    bool has_taken; /* a ring, which we use once it is announced */
     uint32_t taken; /* its index */
     xyz_segment_t *segment;
     xyz_shm_address_t address;

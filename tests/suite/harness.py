@@ -123,8 +123,9 @@ def reports_in(output):
     return sorted(map(json.loads, found), key=lambda report: (report["job"], report["rank"]))
 
 
-def checks(component, names, ranks=2, *, env=None, before=(), wrap=(), **parameters):
-    """Runs checks, which must pass and print nothing else, and returns the ranks' reports."""
+def checks(component, names, ranks=2, *, env=None, before=(), wrap=(), noisy=False, **parameters):
+    """Runs checks, which must pass and print nothing else, and returns the ranks' reports.
+    If noisy, Open MPI may print, but xyz still may not."""
     with tempfile.TemporaryDirectory() as scratch:
         os.chmod(scratch, 0o777)
         env = {"CHECKS_SCRATCH": scratch, **(env or {})}
@@ -141,7 +142,8 @@ def checks(component, names, ranks=2, *, env=None, before=(), wrap=(), **paramet
         )
     lines = output.splitlines()
     assert sum(line.startswith("passed ") for line in lines) >= len(names.split())
-    assert all(line.startswith(("passed ", '{"xyz_report"')) for line in lines), "stray output"
+    stray = [line for line in lines if not line.startswith(("passed ", '{"xyz_report"'))]
+    assert not any("xyz:" in line or not noisy for line in stray), "stray output"
     reports = reports_in(output)
     assert len(reports) >= ranks and all(report["component"] == component for report in reports)
     return reports

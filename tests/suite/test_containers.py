@@ -3,7 +3,6 @@
 import tempfile
 
 from .harness import CHECKS, COMPONENTS, FULL, TOP, checks, launcher, run, test, the_one_message
-from .harness import reports_in
 
 ALL = "user,pid,ipc,mount,net"
 NAMES = "messages datatypes matching"
@@ -32,11 +31,9 @@ def ranks_share_memory_with_their_own(component, kinds):
 @test("guest", COMPONENTS if FULL else ["mtl"])
 def containers_that_share_nothing_use_the_device(component):
     with tempfile.TemporaryDirectory() as folder:
-        words = [*launcher(component, transports="auto", report="json"), *contained(ALL + ",tmp")]
-        output = run(*words, CHECKS, "messages", env=quiet(folder))  # 5.0 misses its files, aloud
-    assert "passed all_reach_all" in output and "xyz:" not in output
-    found = [(r["component"], r["shm_peers"], r["srq_peers"]) for r in reports_in(output)]
-    assert found == [(component, 0, 1)] * 2
+        apart = {"wrap": contained(ALL + ",tmp"), "env": quiet(folder), "transports": "auto"}
+        reports = checks(component, "messages", noisy=True, **apart)  # 5.0 misses its files, aloud
+    assert [(report["shm_peers"], report["srq_peers"]) for report in reports] == [(0, 1)] * 2
 
 
 @test("host", COMPONENTS)

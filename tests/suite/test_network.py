@@ -142,8 +142,10 @@ def both_rails_carry_a_large_message():
         before = [bytes_sent("eth1"), bytes_sent("eth2")]
         reports = on_two_rails("mtl", "an_exchange_of_64_mib")
         assert min(bytes_sent("eth1") - before[0], bytes_sent("eth2") - before[1]) > 24 * MIB
-    assert all(report["rails"] == 2 and report["rdma_bytes"] > 64 * MIB for report in reports)
-    assert not any(report["copy_bytes"] for report in reports)
+    warm_up = range(0, 151 * 40 * 1024, 40 * 1024)
+    for report in reports:
+        assert report["rails"] == 2 and report["copy_bytes"] == 0
+        assert report["rdma_bytes"] - 64 * MIB in warm_up
 
 
 @test("two-guests", ["mtl"], ["loss"], ["the first for good"], when=OLD and not FULL)

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import textwrap
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -59,16 +60,16 @@ def judge(component, parameters, case):
         fails_on_stock.add(case.name)
         print(f"    also fails on stock: {failure.splitlines()[0]}", flush=True)
         return "fail on stock"
-    return failure
+    print(textwrap.indent(failure, "    | "), flush=True)
+    return "FAIL"
 
 
 def all_pass(cases, component, **parameters):
     cases = [case for case in cases if case.ranks > 1 or harness.BED == "host"]
     with ThreadPoolExecutor(1 if harness.BED == "guest" else AT_ONCE) as pool:
         verdicts = Counter(pool.map(lambda case: judge(component, parameters, case), cases))
-    failures = [verdict for verdict in verdicts if "\n" in verdict]
-    assert verdicts["pass"] and not failures, "\n".join(failures)
     print("    " + ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+    assert verdicts["pass"] and not verdicts["FAIL"]
 
 
 def sample(names):

@@ -3,8 +3,7 @@
 
 #include "engine/core/atomic.h"
 #include "engine/core/transfer.h"
-#include "engine/shm/bulk.h"
-#include "engine/shm/ring.h"
+#include "engine/shm/state.h"
 
 #include <stdlib.h>
 
@@ -119,6 +118,90 @@ static void old_payload_never_passes_for_a_header(void **unused)
         sent[0][1] += xyz_lane_try(peer, &empty);
         world_progress();
         world_progress();
+    }
+}
+
+static void send_empty(unsigned from)
+{
+    assert_true(xyz_lane_try(world_peer(from, !from), &(xyz_message_t){.kind = 0}));
+    sent[0][1]++;
+}
+
+static uint64_t lines_written(void)
+{
+    return world_peer(0, 1)->shm->out.position + world_peer(1, 0)->shm->out.position;
+}
+
+static void replies_take_the_ball_and_exchanges_leave_it(void **unused)
+{
+    (void)unused;
+    open_with_handler(2, count_message);
+    for (int phase = 0; phase < 4; phase++) {
+        bool at_once = phase % 2 != 0;
+        uint64_t before = 0;
+        for (int round = -50; round < 20; round++, settle()) {
+            before = round == 0 ? lines_written() : before;
+            send_empty(0);
+            if (!at_once) {
+                settle();
+            }
+            send_empty(1);
+        }
+        assert_int_equal(lines_written() - before, at_once ? 40 : 0);
+    }
+}
+
+static void take_number(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)peer, (void)kind;
+    assert_int_equal(length, sizeof(received[0][1]));
+    assert_memory_equal(data, &received[0][1], length);
+    received[0][1]++;
+}
+
+/* With few ranks and with many, whose rings differ in length. */
+static void runs_of_short_messages_cross_the_end_of_a_ring(void **unused)
+{
+    for (unsigned ranks = 2; ranks <= XYZ_RINGS_MAX; ranks *= 8, world_close(unused)) {
+        open_with_handler(ranks, take_number);
+        xyz_peer_t *peer = world_peer(0, 1);
+        xyz_peer_t *back = world_peer(1, 0);
+        for (int i = 0; i < 100 + 5 * XYZ_INBOX_LINES; i++) {
+            xyz_message_t message = {.head = &sent[0][1], .head_length = sizeof(sent[0][1])};
+            assert_true(xyz_lane_try(i < 100 && i % 2 ? back : peer, &message));
+            sent[0][1]++;
+            if (i < 100 || i % 333 == 0) {
+                settle();
+            }
+        }
+        settle();
+        assert_true(back->shm->has_ball);
+        assert_int_equal(back->shm->in.ring.lines, (ranks == 2 ? 2 : 1) * XYZ_INBOX_LINES);
+    }
+}
+
+/* As a convertor may, it stops short of what it was asked for. */
+static size_t pack_numbered(void *layout, void *to, size_t length)
+{
+    uint64_t number = *(uint64_t *)layout;
+    assert_true(length >= length_of(number));
+    fill(to, length_of(number), number);
+    return length_of(number);
+}
+
+static void packed_messages_arrive_whole_past_the_cache_too(void **unused)
+{
+    (void)unused;
+    open_with_handler(2, take_numbered);
+    world.engines[0]->host.pack = pack_numbered;
+    xyz_peer_t *peer = world_peer(0, 1);
+    for (; sent[0][1] < 2000; settle()) {
+        uint64_t number = sent[0][1]++;
+        size_t room = xyz_max(length_of(number), XYZ_BULK_FROM);
+        xyz_message_t message = {.kind = number % 256, .body = {NULL, room, &number}};
+        peer->shm->bulk.bypasses = number % 3 != 0;
+        assert_true(xyz_lane_try(peer, &message));
+        assert_int_equal(message.body.length, length_of(number));
     }
 }
 
@@ -309,6 +392,9 @@ int main(void)
         TEST(any_interleaving_keeps_the_order),
         TEST(senders_beyond_the_rings_are_held_back_and_lose_nothing),
         TEST(old_payload_never_passes_for_a_header),
+        TEST(replies_take_the_ball_and_exchanges_leave_it),
+        TEST(runs_of_short_messages_cross_the_end_of_a_ring),
+        TEST(packed_messages_arrive_whole_past_the_cache_too),
         TEST(both_sides_share_a_copy),
         TEST(a_peer_with_our_message_to_fetch_is_not_asked_to_help),
         TEST(a_late_helper_touches_nothing),

@@ -71,7 +71,7 @@ static void a_peer_that_cannot_be_reached_is_explained(void **unused)
     world.addresses[1].wire_version++;
     world.addresses[2].node++;
     world.addresses[3].shm.secret++;
-    ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 1)), "wire version 3 instead of 2");
+    ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 1)), "wire version 4 instead of 3");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 2)), "different nodes");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 3)), "containers|0|here|3|here");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 9)), "xyz is not running");

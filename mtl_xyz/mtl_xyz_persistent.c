@@ -1,5 +1,6 @@
-/* MPI_Bsend_init. When such a request is started again, pml/cm sends its old copy of the data, or
- * reads past the user's buffer. This request takes its place, and starts a plain buffered send. */
+/* Creates persistent sends. Most are pml/cm's, under the guard. But when cm starts one of
+ * MPI_Bsend_init again, it sends its old copy of the data, or reads past the user's buffer. So the
+ * request here takes its place, and starts a plain buffered send. */
 #include "mtl_xyz.h"
 
 #include "ompi/datatype/ompi_datatype.h"
@@ -76,7 +77,7 @@ static int create(const void *buffer, size_t count, ompi_datatype_t *datatype, i
     return OMPI_SUCCESS;
 }
 
-void mca_mtl_xyz_take_buffered_requests(void)
+void mca_mtl_xyz_take_persistent_sends(void)
 {
     if (mca_pml.pml_isend_init != create) {
         create_other = mca_pml.pml_isend_init;
