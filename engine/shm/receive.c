@@ -91,14 +91,16 @@ XYZ_NOINLINE static unsigned read_run(xyz_shm_peer_t *state)
 }
 
 /* Looking for a second message may miss the cache, and would delay the reply to the first. So we
- * go on only when messages are arriving back to back. */
+ * go on only when messages are arriving back to back, or in an exchange, for as many as we sent. */
 XYZ_INLINE unsigned poll_ring(xyz_shm_peer_t *state)
 {
     unsigned budget = state->streaming ? BATCH : 1;
     unsigned count = 0;
     while (count < budget && read_one(state)) {
         count++;
-        if (state->streaming && xyz_header_length(state->last_header) <= XYZ_LINE_DATA) {
+        if (!state->streaming) {
+            budget = xyz_max(1, xyz_header_crossed(state->last_header, state->sent));
+        } else if (xyz_header_length(state->last_header) <= XYZ_LINE_DATA) {
             count += read_run(state);
         }
     }

@@ -60,9 +60,10 @@ XYZ_INLINE size_t xyz_header_length(uint64_t header)
     return header & ((1 << XYZ_LENGTH_BITS) - 1);
 }
 
-XYZ_INLINE bool xyz_header_has_heard(uint64_t header, unsigned sent)
+/* How many of the messages that we have `sent` crossed this one. */
+XYZ_INLINE unsigned xyz_header_crossed(uint64_t header, unsigned sent)
 {
-    return ((header >> XYZ_LENGTH_BITS ^ sent) & XYZ_HEARD_MASK) == 0;
+    return (sent - (unsigned)(header >> XYZ_LENGTH_BITS)) & XYZ_HEARD_MASK;
 }
 
 XYZ_INLINE char *xyz_line_data(xyz_line_t *line)

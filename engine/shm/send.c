@@ -133,7 +133,7 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
         return send_any_to_ring(peer, message);
     }
     if (state->has_ball && length <= XYZ_BALL_DATA &&
-        xyz_header_has_heard(state->last_header, state->sent)) {
+        xyz_header_crossed(state->last_header, state->sent) == 0) {
         write_short(state, state->ball, xyz_stamp(position, state->is_higher), message);
         state->has_ball = false;
     } else {
