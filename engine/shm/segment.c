@@ -59,7 +59,7 @@ xyz_segment_t *xyz_segment_create(unsigned ring_count, xyz_shm_address_t *addres
     }
     xyz_segment_t *segment = NULL;
     if (fchmod(address->fd, 0600) == 0 && ftruncate(address->fd, (off_t)size) == 0 &&
-        fallocate(address->fd, 0, 0, xyz_segment_size(0)) == 0) {
+        fallocate(address->fd, 0, 0, (off_t)xyz_segment_size(0)) == 0) {
         segment = map(address->fd, size);
     }
     if (segment == NULL) {
