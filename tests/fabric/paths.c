@@ -26,6 +26,16 @@ TEST(the_routable_v2_gid_is_found_past_holes_and_crosses_subnets)
     }
 }
 
+TEST(each_device_gets_the_gid_index_that_suits_it)
+{
+    ON_EACH_LANE("all:routable=2", "all:routable=6:subnet=9")
+    {
+        assert_non_null(strstr(world.addresses[0].port_text, "GID 3 (10.0.0.1/24, RoCE v2)"));
+        assert_non_null(strstr(world.addresses[1].port_text, "GID 7 (10.9.0.5/24, RoCE v2)"));
+        exchange(100000);
+    }
+}
+
 TEST(a_card_with_only_roce_v1_is_reached_by_v1)
 {
     ON_EACH_LANE("all", "all:roce_v2=0")

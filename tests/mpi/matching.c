@@ -279,21 +279,22 @@ CHECK_ON_REQUEST(the_last_of_100000_sends_is_received_first)
     free(data);
 }
 
-/* The receiver stays inside MPI without receiving, which is when a store could grow for ever. */
+/* Rank 1 stays inside MPI without receiving, which is when a store could grow for ever. */
 CHECK_ON_REQUEST(a_flood_of_blocking_sends_waits_for_its_receiver)
 {
     enum { MESSAGES = 5000, LENGTH = 20000 };
     static char data[LENGTH];
     int found;
-    for (double start = MPI_Wtime(); !leads && MPI_Wtime() < start + 0.5;) {
-        MPI_Iprobe(partner, 1, WORLD, &found, MPI_STATUS_IGNORE);
+    for (double start = MPI_Wtime(); rank == 1 && MPI_Wtime() < start + 0.5;) {
+        MPI_Iprobe(0, 1, WORLD, &found, MPI_STATUS_IGNORE);
     }
     for (uint64_t i = 0; i < MESSAGES; i++) {
-        if (leads) {
+        if (rank != 1) {
             fill(data, LENGTH, i);
-            MPI_Send(data, LENGTH, MPI_BYTE, partner, 0, WORLD);
-        } else {
-            MPI_Recv(data, LENGTH, MPI_BYTE, partner, 0, WORLD, MPI_STATUS_IGNORE);
+            MPI_Send(data, LENGTH, MPI_BYTE, 1, 0, WORLD);
+        }
+        for (int sender = 0; rank == 1 && sender < ranks; sender += sender == 0 ? 2 : 1) {
+            MPI_Recv(data, LENGTH, MPI_BYTE, sender, 0, WORLD, MPI_STATUS_IGNORE);
             VERIFY(data, LENGTH, i);
         }
     }
@@ -313,8 +314,13 @@ CHECK_ON_REQUEST(many_requests_leave_nothing_behind)
     static int out;
     int in;
     size_t before = 0;
+    MPI_Request lasting[2];
+    MPI_Recv_init(&in, 1, MPI_INT, partner, 0, WORLD, &lasting[0]);
+    MPI_Send_init(&out, 1, MPI_INT, partner, 0, WORLD, &lasting[1]);
     for (int round = 0; round < rounds; round++) {
         MPI_Request requests[2];
+        MPI_Startall(2, lasting);
+        MPI_Waitall(2, lasting, MPI_STATUSES_IGNORE);
         if (round % 3 == 0) {
             MPI_Irecv(&in, 1, MPI_INT, partner, round, WORLD, &requests[0]);
         } else {
@@ -335,4 +341,6 @@ CHECK_ON_REQUEST(many_requests_leave_nothing_behind)
         before = round == 1000 ? heap_in_use() : before;
     }
     EXPECT(heap_in_use() < before + 256 * KIB);
+    MPI_Request_free(&lasting[0]);
+    MPI_Request_free(&lasting[1]);
 }

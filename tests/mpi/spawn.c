@@ -36,21 +36,36 @@ void be_a_child(MPI_Comm parent)
     MPI_Comm_disconnect(&parent);
 }
 
-CHECK(spawned_and_connecting_processes_are_reached)
+static void spawn_and_accept(MPI_Comm parents, bool is_parent)
 {
     char port[MPI_MAX_PORT_NAME] = "";
     MPI_Comm children;
     MPI_Comm accepted;
-    MPI_Comm_spawn(program, MPI_ARGV_NULL, CHILDREN, MPI_INFO_NULL, 0, WORLD, &children,
-                   MPI_ERRCODES_IGNORE);
-    talk_across(children);
     if (rank == 0) {
         MPI_Open_port(MPI_INFO_NULL, port);
     }
-    MPI_Bcast(port, sizeof(port), MPI_CHAR, rank == 0 ? MPI_ROOT : MPI_PROC_NULL, children);
+    if (is_parent) {
+        MPI_Comm_spawn(program, MPI_ARGV_NULL, CHILDREN, MPI_INFO_NULL, 0, parents, &children,
+                       MPI_ERRCODES_IGNORE);
+        talk_across(children);
+        MPI_Bcast(port, sizeof(port), MPI_CHAR, rank == 0 ? MPI_ROOT : MPI_PROC_NULL, children);
+    }
     MPI_Comm_accept(port, MPI_INFO_NULL, 0, WORLD, &accepted);
     talk_across(accepted);
     MPI_Comm_disconnect(&accepted);
-    MPI_Comm_disconnect(&children);
+    if (is_parent) {
+        MPI_Comm_disconnect(&children);
+    }
     exchange(MIB, 1); /* the children's leaving disturbs nothing */
+}
+
+CHECK(spawned_and_connecting_processes_are_reached)
+{
+    spawn_and_accept(WORLD, true);
+}
+
+/* The other ranks first hear of the children when those connect. */
+CHECK_ON_REQUEST(strangers_that_connect_are_reached)
+{
+    spawn_and_accept(MPI_COMM_SELF, rank == 0);
 }

@@ -79,7 +79,7 @@ static void change(card_t *card, char *setting)
                   FIELD(message), FIELD(clock_bits), FIELD(broken_xrc), FIELD(broken_clock),
                   FIELD(mtu),     FIELD(real_mtu),   FIELD(width),      FIELD(net),
                   FIELD(subnet),  FIELD(pkey),       FIELD(down),       FIELD(clamps_inline),
-                  FIELD(no_rc)};
+                  FIELD(no_rc),   FIELD(routable)};
     const char *name = strsep(&setting, "=");
     for (size_t i = 0; i < COUNT(fields) && setting != NULL; i++) {
         if (strcmp(name, fields[i].name) == 0) {
@@ -106,6 +106,7 @@ static void describe(card_t *card, unsigned node, unsigned index, char *text)
     card->spare_qps = UINT32_MAX; /* what other jobs have left of those that it reports */
     card->mtu = card->real_mtu = 4096;
     card->width = 4;
+    card->routable = 4;
     card->pkey = 0xffff;
     card->device.node_type = IBV_NODE_CA;
     card->device.transport_type = IBV_TRANSPORT_IB;
@@ -192,11 +193,11 @@ static unsigned station(const card_t *card)
     return card->node * CARDS + card->index + 1;
 }
 
-/* On Ethernet: link-local as v1 and v2, a hole of two, 10.SUBNET.x.y as v1 and v2. */
+/* On Ethernet: link-local as v1 and v2, a hole, 10.SUBNET.x.y as v1 and v2. */
 bool card_gid(const card_t *card, unsigned index, struct ibv_gid_entry *entry)
 {
     *entry = (struct ibv_gid_entry){.gid.raw = {0xfe, 0x80}, .gid_index = index, .port_num = 1};
-    if (index >= 4) {
+    if (index >= card->routable) {
         entry->gid = (union ibv_gid){.raw = {[10] = 0xff, 0xff, 10, (uint8_t)card->subnet}};
     }
     entry->gid.raw[14] = (uint8_t)(station(card) >> 8);
@@ -205,7 +206,8 @@ bool card_gid(const card_t *card, unsigned index, struct ibv_gid_entry *entry)
         return index == 0;
     }
     entry->gid_type = index % 2 == 0 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
-    return (index < 2 || index / 2 == 2) && (index % 2 == 0 ? card->roce_v1 : card->roce_v2);
+    return (index < 2 || index / 2 == card->routable / 2) &&
+           (index % 2 == 0 ? card->roce_v1 : card->roce_v2);
 }
 
 /* The default partition or the card's own, a hole, and partition 5. */
@@ -235,8 +237,10 @@ card_t *path_end(const card_t *card, const struct ibv_ah_attr *path)
     if (card->infiniband) {
         return end;
     }
-    bool routed = path->grh.sgid_index == 5 && path->grh.hop_limit > 1;
-    return card_gid(end, path->grh.sgid_index, &there) && memcmp(there.gid.raw, gid, 16) == 0 &&
+    unsigned index = path->grh.sgid_index;
+    bool routed = index == card->routable + 1 && path->grh.hop_limit > 1;
+    index = index < 2 ? index : end->routable + index % 2;
+    return card_gid(end, index, &there) && memcmp(there.gid.raw, gid, 16) == 0 &&
                    (routed || end->subnet == card->subnet)
                ? end
                : NULL;

@@ -30,6 +30,7 @@ typedef struct {
     unsigned clock_bits, clock_khz, broken_xrc, broken_clock;
     unsigned clamps_inline, never_resets, no_rc;
     unsigned mtu, real_mtu, width, net, subnet, pkey, down;
+    unsigned routable; /* the index of the first GID with an IP address: 2, 4 or 6 */
 } card_t;
 
 typedef struct {

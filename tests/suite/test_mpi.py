@@ -61,9 +61,9 @@ def threads_share_the_engine(component):
     )
 
 
-@test("host guest", COMPONENTS)
-def spawned_jobs_are_reached(component):
-    reports = checks(component, "spawn")
+@test("host guest", COMPONENTS, ["spawn", "strangers_that_connect_are_reached"])
+def spawned_jobs_are_reached(component, name):
+    reports = checks(component, name)
     assert len(reports) == 4 and len({report["job"] for report in reports}) == 2
 
 
@@ -100,6 +100,13 @@ def unexpected_payloads_stay_within_their_limit(flood):
     receiver = checks("mtl", flood, unexpected_limit="2m")[1]
     window, message = MIB, 64 << 10
     assert 2 * MIB < receiver["peak_unexpected_bytes"] <= 2 * MIB + window + message
+
+
+@test("host")
+def each_sender_may_pass_that_limit_by_one_window():
+    flood = "a_flood_of_blocking_sends_waits_for_its_receiver"
+    receiver = checks("mtl", flood, 5, unexpected_limit="2m")[1]
+    assert 2 * MIB < receiver["peak_unexpected_bytes"] <= 2 * MIB + 4 * (MIB + (64 << 10))
 
 
 @test("host guest", COMPONENTS, when=SERIES == "5.0")

@@ -53,6 +53,20 @@ def all_checks_pass_with_no_parameter_between(component, case):
         assert report["choices"].startswith(f"{transport} for 2: ")
 
 
+@test("soft", COMPONENTS, ["rendezvous=copy", "single_copy=off", "max_qps=0", "max_rails=1"])
+def one_rank_may_have_a_setting_of_its_own(component, setting):
+    script = f'[ $PMIX_RANK != 0 ] || export OMPI_MCA_btl_xyz_{setting}; exec "$@"'
+    cards = {"SOFT_CARDS": "all,all"}
+    own, *others = checks(component, "messages", 4, env=cards, wrap=["sh", "-c", script, "-"])
+    lacks = {
+        "rendezvous=copy": "rdma_bytes",
+        "single_copy=off": "cma_bytes",
+        "max_qps=0": "srq_peers",
+    }
+    key, value = (lacks[setting], 0) if setting in lacks else ("rails", 1)
+    assert own[key] == value < others[-1][key]
+
+
 @test("soft", COMPONENTS)
 def all_checks_pass_on_datagrams_that_are_lost_doubled_and_late(component):
     env = {"SOFT_FAULTS": "drop=2,twice=5,reorder=5"}
