@@ -53,9 +53,15 @@ def scalapack():
         for path in [*SCALAPACK.glob("*.dat"), *SCALAPACK.glob("PBLAS/*.dat")]:
             (folder / path.name).write_bytes(path.read_bytes())
 
+    def command(path):
+        """Two compare a variable that was never set with itself. It holds half of an address, which
+        is a NaN in one run of forty, unless addresses are fixed."""
+        is_chancy = path.name in ("xssyevr", "xcheevr")
+        return [*ALONE, *(["setarch", "-R"] if is_chancy else []), path]
+
     programs = [*SCALAPACK.glob("x[sdcz]*"), *SCALAPACK.glob("PBLAS/*tst")]
     return [
-        Case(f"scalapack/{path.name}", 4, [*ALONE, path], scalapack_has_passed, copy_inputs)
+        Case(f"scalapack/{path.name}", 4, command(path), scalapack_has_passed, copy_inputs)
         for path in sorted(programs)
         if path.name != "xsllt"  # on stock Open MPI too, it mostly hangs or fails, but not always
     ]

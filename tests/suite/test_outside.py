@@ -14,12 +14,11 @@ from .outside import all_cases
 SECONDS = 120
 AT_ONCE = 4  # much of a short program's time is spent asleep, starting and ending
 SAMPLE = (harness.TOP / "tests/outside/sample").read_text().split()
-UNSHARED = ["env", f"LD_PRELOAD={harness.BUILD}/mpich/unshared.so"]
 
 fails_on_stock = set()
 
 
-def failure_of(case, component, osc=None, wrap=(), **parameters):
+def failure_of(case, component, osc=None, preload=None, seconds=SECONDS, **parameters):
     """The output, unless it passes."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -29,18 +28,24 @@ def failure_of(case, component, osc=None, wrap=(), **parameters):
         words += ["--mca", "odls_base_sigkill_timeout", 0]
         words += ["--mca", "orte_leave_session_attached", 1]  # Linux yields only within a session
         words += ["--mca", "osc", osc] if osc else []
+        words += ["env", f"LD_PRELOAD={harness.BUILD}/mpich/{preload}.so"] if preload else []
         try:
-            output = run(*words, *wrap, *case.command, cwd=folder, seconds=SECONDS)
+            output = run(*words, *case.command, cwd=folder, seconds=seconds)
             assert case.has_passed(output, folder) and bool(reports_in(output)) == bool(component)
         except AssertionError as error:
             return f"{case.name}: {error}\n{last_output()[:1500]}"
 
 
 def is_fault_of_osc_rdma(case, failure):
-    return "every dynamic window" in failure or (
-        re.match("rma/(atomic|get_accumulate)_", case.name)
-        and failure_of(case, None, "rdma", UNSHARED, nodes=1)
-    )
+    if re.match("rma/(atomic|get_accumulate)_", case.name):  # some take a race to show it
+        return any(failure_of(case, None, "rdma", "unshared", nodes=1) for _ in range(10))
+    return "every dynamic window" in failure or "MPI_ERR_RMA_ATTACH" in failure
+
+
+def is_deadlock_of_osc_pt2pt(case, failure, transport):
+    if transport != "xrc" or not re.match(r"rma/linked_list\w*: no end", failure):
+        return False
+    return "no end" in (failure_of(case, None, "pt2pt", "busy", seconds=30) or "")
 
 
 def judge(component, parameters, case):
@@ -56,6 +61,8 @@ def judge(component, parameters, case):
         failure = failure_of(case, component, "pt2pt", **parameters)
         if not failure:
             return "pass with osc/pt2pt"
+        if is_deadlock_of_osc_pt2pt(case, failure, parameters.get("transports")):
+            return "meet osc/pt2pt's deadlock"
     if failure_of(case, None, "^ucx"):  # Debian leaves TCP with no windows otherwise
         fails_on_stock.add(case.name)
         print(f"    also fails on stock: {failure.splitlines()[0]}", flush=True)
