@@ -54,10 +54,13 @@ def scalapack():
             (folder / path.name).write_bytes(path.read_bytes())
 
     def command(path):
-        """Two compare a variable that was never set with itself. It holds half of an address, which
-        is a NaN in one run of forty, unless addresses are fixed."""
-        is_chancy = path.name in ("xssyevr", "xcheevr")
-        return [*ALONE, *(["setarch", "-R"] if is_chancy else []), path]
+        """Takes chance out of the verdicts that hang on it; docs/testing.md says how they do."""
+        if path.name in ("xssyevr", "xcheevr"):
+            return [*ALONE, "setarch", "-R", path]
+        if path.name.endswith("sep"):
+            preload = 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"'  # beside the software device
+            return [*ALONE, "sh", "-c", preload, BUILD / "mpich/repeatable.so", path]
+        return [*ALONE, path]
 
     programs = [*SCALAPACK.glob("x[sdcz]*"), *SCALAPACK.glob("PBLAS/*tst")]
     return [
