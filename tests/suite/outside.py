@@ -57,6 +57,8 @@ def scalapack():
         """Takes chance out of the verdicts that hang on it; docs/testing.md says how they do."""
         if path.name in ("xssyevr", "xcheevr"):
             return [*ALONE, "setarch", "-R", path]
+        if path.name == "xdllt":
+            return [*ALONE, "OPENBLAS_CORETYPE=Nehalem", path]
         if path.name.endswith("sep"):
             preload = 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"'  # beside the software device
             return [*ALONE, "sh", "-c", preload, BUILD / "mpich/repeatable.so", path]
