@@ -197,14 +197,32 @@ CHECK_ON_REQUEST(a_second_rail_connects)
     MPI_T_finalize();
 }
 
-/* For counting instructions: no call has to wait. */
+/*
+ * For counting instructions: no call has to wait. The ranks take turns, since a call costs more or
+ * less by what it finds. Rank 1 answers in the first half, and its messages cross in the second.
+ */
 CHECK_ON_REQUEST(sends_and_receives_that_never_wait)
 {
-    for (int64_t round = 0, value; round < 1500; round++) {
-        MPI_Send(&round, 1, MPI_INT64_T, partner, 0, WORLD);
-        raise_flag(round % 2 == 0 ? "even" : "odd", rank);
-        await_flag(round % 2 == 0 ? "even" : "odd", partner);
+    const int64_t rounds = 1500;
+    for (int64_t round = 0, value; round < rounds; round++) {
+        bool answers = rank == 1 && round < rounds / 2;
+        if (rank == 1) {
+            await_flag("turn", partner);
+        }
+        if (!answers) {
+            MPI_Send(&round, 1, MPI_INT64_T, partner, 0, WORLD);
+        }
+        if (rank == 0) {
+            raise_flag("turn", rank);
+            await_flag("turn", partner);
+        }
         MPI_Recv(&value, 1, MPI_INT64_T, partner, 0, WORLD, MPI_STATUS_IGNORE);
         EXPECT(value == round);
+        if (answers) {
+            MPI_Send(&round, 1, MPI_INT64_T, partner, 0, WORLD);
+        }
+        if (rank == 1) {
+            raise_flag("turn", rank);
+        }
     }
 }
