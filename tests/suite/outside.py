@@ -53,22 +53,24 @@ def scalapack():
         for path in [*SCALAPACK.glob("*.dat"), *SCALAPACK.glob("PBLAS/*.dat")]:
             (folder / path.name).write_bytes(path.read_bytes())
 
+    def preloading(name):
+        script = 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"'  # beside the software device
+        return ["sh", "-c", script, BUILD / f"mpich/{name}.so"]
+
     def command(path):
         """Takes chance out of the verdicts that hang on it; docs/testing.md says how they do."""
         if path.name in ("xssyevr", "xcheevr"):
             return [*ALONE, "setarch", "-R", path]
-        if path.name == "xdllt":
-            return [*ALONE, "OPENBLAS_CORETYPE=Nehalem", path]
+        if re.fullmatch("x[sd](llt|lu)", path.name):
+            return [*ALONE, *preloading("estimate"), path]
         if path.name.endswith("sep"):
-            preload = 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"'  # beside the software device
-            return [*ALONE, "sh", "-c", preload, BUILD / "mpich/repeatable.so", path]
+            return [*ALONE, *preloading("repeatable"), path]
         return [*ALONE, path]
 
     programs = [*SCALAPACK.glob("x[sdcz]*"), *SCALAPACK.glob("PBLAS/*tst")]
     return [
         Case(f"scalapack/{path.name}", 4, command(path), scalapack_has_passed, copy_inputs)
         for path in sorted(programs)
-        if path.name != "xsllt"  # on stock Open MPI too, it mostly hangs or fails, but not always
     ]
 
 
