@@ -22,6 +22,9 @@ COMPONENTS = ["btl", "mtl"]
 MIB = 1 << 20
 BED = None
 TESTS = []
+# mpirun and its ssh both set the group of the latter. mpirun says this when it comes second.
+LAUNCHER_RACE = re.compile(r"\[\S+\] plm:[rs]sh: Warning: setpgid\S+ failed in parent .*\(13\)\n")
+
 latest = threading.local()
 
 
@@ -93,7 +96,7 @@ def run(*command, env=None, seconds=300, fails=False, **options):
     assert output is not None, "the launcher has deadlocked"
     assert process.returncode not in (124, 137), f"no end after {seconds} s"
     assert (process.returncode != 0) == fails, f"exit status {process.returncode}"
-    return output
+    return LAUNCHER_RACE.sub("", output)
 
 
 SERIES = re.search(r"\d+\.\d+", subprocess.getoutput("mpirun --version"))[0]
@@ -143,7 +146,7 @@ def checks(component, names, ranks=2, *, env=None, before=(), wrap=(), noisy=Fal
     lines = output.splitlines()
     assert sum(line.startswith("passed ") for line in lines) >= len(names.split())
     stray = [line for line in lines if not line.startswith(("passed ", '{"xyz_report"'))]
-    assert not any("xyz:" in line or not noisy for line in stray), "stray output"
+    assert not any("xyz:" in line or not noisy for line in stray), f"stray output: {stray[:5]}"
     reports = reports_in(output)
     assert len(reports) >= ranks and all(report["component"] == component for report in reports)
     return reports
