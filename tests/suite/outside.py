@@ -53,19 +53,13 @@ def scalapack():
         for path in [*SCALAPACK.glob("*.dat"), *SCALAPACK.glob("PBLAS/*.dat")]:
             (folder / path.name).write_bytes(path.read_bytes())
 
-    def preloading(name):
-        script = 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"'  # beside the software device
-        return ["sh", "-c", script, BUILD / f"mpich/{name}.so"]
-
     def command(path):
         """Takes chance out of the verdicts that hang on it; docs/testing.md says how they do."""
-        if path.name in ("xssyevr", "xcheevr"):
-            return [*ALONE, "setarch", "-R", path]
-        if re.fullmatch("x[sd](llt|lu)", path.name):
-            return [*ALONE, *preloading("estimate"), path]
-        if path.name.endswith("sep"):
-            return [*ALONE, *preloading("repeatable"), path]
-        return [*ALONE, path]
+        names = ["unset"] + ["repeatable"] * path.name.endswith("sep")
+        libraries = " ".join(f"{BUILD}/mpich/{name}.so" for name in names)
+        preload = 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"'  # beside the software device
+        fixed = ["setarch", "-R"] * (path.name == "xcheevr")
+        return [*ALONE, "sh", "-c", preload, libraries, *fixed, path]
 
     programs = [*SCALAPACK.glob("x[sdcz]*"), *SCALAPACK.glob("PBLAS/*tst")]
     return [

@@ -33,7 +33,7 @@ def failure_of(case, component, osc=None, preload=None, seconds=SECONDS, **param
             output = run(*words, *case.command, cwd=folder, seconds=seconds)
             assert case.has_passed(output, folder) and bool(reports_in(output)) == bool(component)
         except AssertionError as error:
-            return f"{case.name}: {error}\n{last_output()[:1500]}"
+            return f"{case.name}: {error}\n{last_output()}"
 
 
 def is_fault_of_osc_rdma(case, failure):
