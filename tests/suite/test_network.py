@@ -215,5 +215,6 @@ def the_traffic_class_is_in_every_packet(transport):
                 capture.wait(30)
             finally:
                 capture.kill()
-        classes = re.findall(r"IP \(tos (0x\w+)", run("tcpdump", "-Z", "root", "-nvr", file.name))
+        packets = run("tcpdump", "-Z", "root", "-nvr", file.name)
+    classes = re.findall(r"(?:IP \(tos|IP6 \(class) (0x\w+)", packets)  # link-local GIDs are probed
     assert len(classes) == 100 and {int(each, 16) & ~3 for each in classes} == {104}
