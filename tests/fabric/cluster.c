@@ -51,10 +51,9 @@ void cluster_open(const char *nodes, const char *first_cards, const char *cards,
     }
 }
 
-int cluster_close(void **unused)
+void cluster_end_job(void)
 {
-    soft_set_faults((soft_faults_t){0});
-    world_close(unused);
+    world_close(NULL);
     while (messages.first != NULL) {
         free(xyz_queue_pop(&messages));
     }
@@ -64,6 +63,12 @@ int cluster_close(void **unused)
     for (unsigned node = 0; node < 10; node++) {
         assert_int_equal(soft_counts(node).live_pairs, 0);
     }
+}
+
+int cluster_close(__attribute__((unused)) void **unused)
+{
+    soft_set_faults((soft_faults_t){0});
+    cluster_end_job();
     return 0;
 }
 

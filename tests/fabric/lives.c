@@ -16,8 +16,7 @@ TEST(late_datagram_from_previous_job_is_dropped)
     uint32_t qp = world.addresses[1].network.rails[0].datagram_qp;
     soft_set_faults((soft_faults_t){.withhold = true});
     post_message(0, 1, 100);
-    cluster_close(NULL);
-    soft_set_faults((soft_faults_t){.withhold = true});
+    cluster_end_job();
     cluster_start(0, 0, "transports ud");
     cluster_start(1, 1, "transports ud");
     assert_int_equal(world.addresses[1].network.rails[0].datagram_qp, qp);
