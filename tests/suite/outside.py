@@ -12,6 +12,9 @@ sys.path.append(str(TOP / "bench"))
 from programs import ALONE, PROGRAMS
 
 SCALAPACK = Path("/usr/lib/x86_64-linux-gnu/scalapack/openmpi-tests")
+# Beside busy programs, each of hpcc's two RandomAccess parts takes a minute or more, on stock Open
+# MPI too. Some of ScaLAPACK's testers need a minute of CPU themselves.
+LONG_SECONDS = 600
 
 
 @dataclass
@@ -21,6 +24,7 @@ class Case:
     command: list
     has_passed: Callable  # is given the output, and the folder that it ran in
     prepare: Callable = lambda folder: None
+    seconds: int = 120  # after which it counts as hung
 
 
 def mpich(suite):
@@ -63,7 +67,14 @@ def scalapack():
 
     programs = [*SCALAPACK.glob("x[sdcz]*"), *SCALAPACK.glob("PBLAS/*tst")]
     return [
-        Case(f"scalapack/{path.name}", 4, command(path), scalapack_has_passed, copy_inputs)
+        Case(
+            f"scalapack/{path.name}",
+            4,
+            command(path),
+            scalapack_has_passed,
+            copy_inputs,
+            LONG_SECONDS,
+        )
         for path in sorted(programs)
     ]
 
@@ -78,8 +89,9 @@ def netpipe_has_passed(output, _):
 
 def others():
     netpipe = ["NPopenmpi", "-i", "-n", 5, "-u", 1 << 22]
+    hpcc = PROGRAMS["hpcc"]
     return [
-        Case("hpcc", 2, PROGRAMS["hpcc"].command, hpcc_has_passed, PROGRAMS["hpcc"].prepare),
+        Case("hpcc", 2, hpcc.command, hpcc_has_passed, hpcc.prepare, LONG_SECONDS),
         Case("netpipe", 2, netpipe, netpipe_has_passed),
         Case("netpipe -a -S", 2, [*netpipe, "-a", "-S"], netpipe_has_passed),
     ]

@@ -11,14 +11,13 @@ from . import harness
 from .harness import COMPONENTS, FULL, SERIES, last_output, launcher, reports_in, run, test
 from .outside import all_cases
 
-SECONDS = 120
 AT_ONCE = 4  # much of a short program's time is spent asleep, starting and ending
 SAMPLE = (harness.TOP / "tests/outside/sample").read_text().split()
 
 fails_on_stock = set()
 
 
-def failure_of(case, component, osc=None, preload=None, seconds=SECONDS, **parameters):
+def failure_of(case, component, osc=None, preload=None, seconds=None, **parameters):
     """The output, unless it passes."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -30,7 +29,7 @@ def failure_of(case, component, osc=None, preload=None, seconds=SECONDS, **param
         words += ["--mca", "osc", osc] if osc else []
         words += ["env", f"LD_PRELOAD={harness.BUILD}/mpich/{preload}.so"] if preload else []
         try:
-            output = run(*words, *case.command, cwd=folder, seconds=seconds)
+            output = run(*words, *case.command, cwd=folder, seconds=seconds or case.seconds)
             assert case.has_passed(output, folder) and bool(reports_in(output)) == bool(component)
         except AssertionError as error:
             return f"{case.name}: {error}\n{last_output()}"
