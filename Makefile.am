@@ -15,16 +15,17 @@ corelibdir = $(componentdir)/xyz
 corelib_LTLIBRARIES = libmca_common_xyz.la
 libmca_common_xyz_la_SOURCES = $(common_sources)
 libmca_common_xyz_la_CPPFLAGS = $(ompi_cppflags)
-libmca_common_xyz_la_LDFLAGS = -avoid-version -Wl,-z,nodelete -Wl,-Bsymbolic-functions $(OMPI_LDFLAGS)
+libmca_common_xyz_la_LDFLAGS = -avoid-version -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
+    $(OMPI_LDFLAGS) $(own_rpath)
 libmca_common_xyz_la_LIBADD = libengine.la -lopen-pal $(OMPI_LIBS)
 
 # Nor are these, so that a job which starts MPI again gets no newer ones than its library.
-component_ldflags = -module -avoid-version -Wl,-z,nodelete $(OMPI_LDFLAGS)
+component_ldflags = -module -avoid-version -Wl,-z,nodelete $(OMPI_LDFLAGS) $(own_rpath)
 component_LTLIBRARIES = mca_btl_xyz.la mca_mtl_xyz.la
 mca_btl_xyz_la_SOURCES = $(btl_sources)
 mca_btl_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_btl_xyz_la_LDFLAGS = $(component_ldflags)
-mca_btl_xyz_la_LIBADD = libmca_common_xyz.la -lopen-pal
+mca_btl_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
 mca_mtl_xyz_la_SOURCES = $(mtl_sources)
 mca_mtl_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_mtl_xyz_la_LDFLAGS = $(component_ldflags)
@@ -44,20 +45,20 @@ dist_help_DATA = help-files/help-xyz.txt
 install_components = install-componentLTLIBRARIES
 $(install_components): install-corelibLTLIBRARIES
 
+# With env.sh sourced, other Open MPIs load the components too, and must find their libraries.
 if XYZ_OWN_PREFIX
 help_DATA = env.sh modulefile
+own_rpath = $(OMPI_RPATH)
 endif
 CLEANFILES = env.sh modulefile
 
-modulefile: config/modulefile.in Makefile
-	$(AM_V_GEN)sed -e 's|[@]tooldir@|$(tooldir)|' -e 's|[@]componentdir@|$(componentdir)|' \
-	  -e 's|[@]pmixdir@|$(pmixdir)|' $(srcdir)/config/modulefile.in >$@
+fill_in = sed -e 's|[@]tooldir@|$(tooldir)|' -e 's|[@]componentdir@|$(componentdir)|'
 
-env.sh: Makefile
-	$(AM_V_GEN){ echo '# Source this file to let Open MPI find xyz, and the shell xyz-info.'; \
-	  echo "export OMPI_MCA_mca_base_component_path='$(componentdir):SYSTEM_DEFAULT:USER_DEFAULT'"; \
-	  echo "export PATH='$(tooldir)':\$$PATH"; \
-	  test -z "$(pmixdir)" || echo "export PMIX_MCA_mca_base_component_path='$(pmixdir)'"; } >$@
+modulefile: config/modulefile.in Makefile
+	$(AM_V_GEN)$(fill_in) $(srcdir)/config/modulefile.in >$@
+
+env.sh: config/env.sh.in Makefile
+	$(AM_V_GEN)$(fill_in) -e 1d $(srcdir)/config/env.sh.in >$@
 
 install-data-hook:
 	$(srcdir)/config/pmix-path hide "$(DESTDIR)$(pmixconf)"
@@ -69,8 +70,8 @@ uninstall-hook:
 distclean-local:
 	rm -rf ompi-headers
 
-EXTRA_DIST = LICENSE autogen.pl bench common_xyz/missing config debian docs kernel scripts tests \
-    .ci .clang-format .clang-tidy
+EXTRA_DIST = CHANGELOG.md LICENSE autogen.pl bench common_xyz/missing config debian docs kernel \
+    scripts tests .ci .clang-format .clang-tidy
 
 dist-hook:
 	find "$(distdir)" \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \

@@ -19,6 +19,7 @@ AC_CHECK_HEADER([cmocka.h], [xyz_cmocka=yes], [], [
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>])
+AC_CHECK_HEADER([valgrind/memcheck.h])
 AM_CONDITIONAL([XYZ_HAVE_CMOCKA], [test "$xyz_cmocka" = yes])
 
 AC_CONFIG_FILES([Makefile])
@@ -29,3 +30,5 @@ AS_IF([test "$xyz_verbs" = yes],
     [AC_MSG_NOTICE([xyz for Open MPI $xyz_version: shared memory only. For RDMA, install XYZ_VERBS_PACKAGE.])])
 AS_IF([test "$xyz_verbs$xyz_cm" = yesno],
     [AC_MSG_NOTICE([For iWARP, install librdmacm-dev too.])])
+AS_IF([test "$ac_cv_header_valgrind_memcheck_h" = no],
+    [AC_MSG_NOTICE([To run programs under valgrind, install valgrind (Debian) or valgrind-devel before building.])])

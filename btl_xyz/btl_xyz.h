@@ -17,6 +17,7 @@
 typedef struct {
     mca_btl_base_module_t super;
     xyz_engine_t *engine;
+    bool has_patched_pml;
     opal_free_list_t short_descriptors;
     opal_free_list_t long_descriptors;
     opal_free_list_t operations;

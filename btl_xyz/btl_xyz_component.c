@@ -7,6 +7,15 @@ static int register_parameters(void)
                 : OPAL_ERR_NOT_AVAILABLE;
 }
 
+/* Open MPI 5.0 opens BTLs under any PML, but may never start them. */
+static int open_component(void)
+{
+    if (mca_common_xyz_is_named("opal", "btl") || mca_common_xyz_is_named("ompi", "mtl")) {
+        mca_common_xyz_expect_pml();
+    }
+    return OPAL_SUCCESS;
+}
+
 /* Under the MTL, the BTL is what carries one-sided communication. */
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
 {
@@ -19,14 +28,13 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     mca_btl_base_module_t **modules = malloc(sizeof(mca_btl_base_module_t *));
     if (modules != NULL) {
         mca_btl_xyz_open(mca_common_xyz_acquire(as_btl ? "btl" : "mtl"));
-        mca_common_xyz_expect_pml();
         modules[(*count)++] = &mca_btl_xyz.super;
     }
     return modules;
 }
 
 mca_btl_base_component_t mca_btl_xyz_component = {
-    .btl_version = {MCA_BTL_DEFAULT_VERSION("xyz"),
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("xyz"), .mca_open_component = open_component,
                     .mca_register_component_params = register_parameters},
     .btl_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
     .btl_init = init,

@@ -1,5 +1,6 @@
 /* The module's limits, peers and life cycle. */
 #include "btl_xyz.h"
+#include "common_xyz/workarounds/workarounds.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/runtime/opal.h"
 
@@ -25,6 +26,10 @@ static int add_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_
     xyz_engine_t *engine = mca_btl_xyz.engine;
     bool is_optional = has_alternative() && engine->config.may_fall_back;
     mca_common_xyz_check_ports(has_alternative());
+    if (!mca_btl_xyz.has_patched_pml) {
+        mca_btl_xyz.has_patched_pml = true;
+        mca_common_xyz_take_bsend_init();
+    }
     xyz_lock(engine);
     for (size_t i = 0; i < count; i++) {
         xyz_name_t name = mca_common_xyz_name(procs[i]);
@@ -71,6 +76,7 @@ void mca_btl_xyz_list_open(opal_free_list_t *list, size_t size, opal_class_t *cl
 void mca_btl_xyz_open(xyz_engine_t *engine)
 {
     mca_btl_xyz.engine = engine;
+    mca_btl_xyz.has_patched_pml = false;
     mca_btl_xyz.super = (mca_btl_base_module_t){
         .btl_component = &mca_btl_xyz_component,
         .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1, /* above self and shared memory */

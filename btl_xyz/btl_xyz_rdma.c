@@ -1,8 +1,12 @@
 /* Registration, put, get and atomics. */
 #include "btl_xyz.h"
 
+#include "common_xyz/workarounds/workarounds.h"
+
 typedef struct mca_btl_base_endpoint_t endpoint_t;
 typedef mca_btl_base_registration_handle_t handle_t;
+
+#define OB1_RECEIVE_FLAGS (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE)
 
 /* Whom to call when an operation ends. */
 typedef struct {
@@ -17,6 +21,8 @@ typedef struct {
 typedef struct {
     opal_free_list_item_t super;
     caller_t caller;
+    int status;
+    bool is_ob1s;        /* a region that is the buffer of one of its receives */
     xyz_atomic_t atomic; /* its `done` serves transfers too */
     union {
         xyz_transfer_t transfer;
@@ -44,7 +50,9 @@ static handle_t *register_memory(mca_btl_base_module_t *btl, endpoint_t *endpoin
         }
         return NULL; /* ob1 offers receive buffers unasked; it now takes fragments instead */
     }
-    xyz_region_t *region = &take_operation()->region;
+    operation_t *operation = take_operation();
+    xyz_region_t *region = &operation->region;
+    operation->is_ob1s = endpoint != MCA_BTL_ENDPOINT_ANY && flags == OB1_RECEIVE_FLAGS;
     xyz_buffer_t buffer = {.base = base, .length = size};
     unsigned access =
         (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? XYZ_ACCESS_REMOTE_READ : 0) |
@@ -73,10 +81,11 @@ static void call_back(xyz_done_t *done)
 {
     operation_t *operation = XYZ_OWNER(done, operation_t, atomic.done);
     caller_t caller = operation->caller;
+    int status = operation->status;
     opal_free_list_return(&mca_btl_xyz.operations, &operation->super);
     if (caller.callback != NULL) {
         caller.callback(&mca_btl_xyz.super, caller.endpoint, caller.local_address,
-                        caller.local_handle, caller.context, caller.data, OPAL_SUCCESS);
+                        caller.local_handle, caller.context, caller.data, status);
     }
 }
 
@@ -84,6 +93,7 @@ static operation_t *begin(caller_t caller)
 {
     operation_t *operation = take_operation();
     operation->caller = caller;
+    operation->status = OPAL_SUCCESS;
     operation->atomic.done.run = call_back;
     return operation;
 }
@@ -124,6 +134,17 @@ static int start_transfer(caller_t caller, bool is_put, uint64_t remote_address,
     }
     xyz_lock(mca_btl_xyz.engine);
     xyz_transfer_start(transfer);
+    xyz_unlock(mca_btl_xyz.engine);
+    return OPAL_SUCCESS;
+}
+
+/* ob1 then has the message sent in fragments, which it unpacks within bounds. */
+static int refuse_get(caller_t caller)
+{
+    operation_t *operation = begin(caller);
+    operation->status = OPAL_ERROR;
+    xyz_lock(mca_btl_xyz.engine);
+    xyz_complete(mca_btl_xyz.engine, &operation->atomic.done);
     xyz_unlock(mca_btl_xyz.engine);
     return OPAL_SUCCESS;
 }
@@ -188,6 +209,10 @@ static int get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_add
 {
     (void)btl, (void)flags, (void)order;
     caller_t caller = {endpoint, local_address, local_handle, callback, context, data};
+    if (local_handle != NULL && XYZ_OWNER(local_handle, operation_t, region.handle)->is_ob1s &&
+        !mca_common_xyz_clamp_ob1_get(data, local_address, remote_address, remote_handle, &size)) {
+        return refuse_get(caller);
+    }
     return start_transfer(caller, false, remote_address, remote_handle, size);
 }
 

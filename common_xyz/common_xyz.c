@@ -9,6 +9,12 @@ xyz_engine_t *mca_common_xyz_engine(void)
     return engine;
 }
 
+static void warn(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
+{
+    (void)context;
+    mca_common_xyz_warn(topic, arguments);
+}
+
 xyz_engine_t *mca_common_xyz_acquire(const char *component)
 {
     mca_common_xyz_gpu_start(strcmp(component, "mtl") == 0);
@@ -16,9 +22,11 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component)
         return engine;
     }
     xyz_config_t config;
+    mca_common_xyz_check_names();
     mca_common_xyz_read_config(component, &config);
     xyz_host_t host = {.lookup = mca_common_xyz_lookup,
                        .fail = mca_common_xyz_fail,
+                       .warn = warn,
                        .pack = mca_common_xyz_pack,
                        .unpack = mca_common_xyz_unpack,
                        .pin = mca_common_xyz_pin,
@@ -32,6 +40,7 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component)
                        .job_ranks = mca_common_xyz_job_ranks(),
                        .job_folder = mca_common_xyz_job_folder(),
                        .crowded = mca_common_xyz_is_crowded(),
+                       .keeps_cpu = mca_common_xyz_must_not_yield(),
                        .threads = &opal_uses_threads};
     engine = xyz_engine_create(&host, &config);
     if (engine->verbs != NULL && config.rendezvous != XYZ_RENDEZVOUS_COPY) {

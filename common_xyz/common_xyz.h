@@ -7,7 +7,8 @@
 
 #define MCA_COMMON_XYZ_SIZE_FITS(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
 
-/* Whether the running Open MPI is laid out as the one that xyz was built for. If not, says so. */
+/* Whether the running Open MPI is laid out as the one that xyz was built for. If not, and the
+ * job names that component, says so. */
 bool mca_common_xyz_fits(const char *component, bool own_sizes_fit);
 
 /* The parameters, and the counters under that component's name unless it is NULL. */
@@ -27,7 +28,8 @@ xyz_engine_t *mca_common_xyz_engine(void);
 /* Once the PML is chosen, warns if it is not one that uses the component that was named. */
 void mca_common_xyz_expect_pml(void);
 
-/* Once addresses have been exchanged, warns or ends the job if some nodes have no usable port. */
+/* Once addresses have been exchanged, warns or ends the job if some nodes have no usable port,
+ * and warns of entries in if_include and if_exclude that match nothing. */
 void mca_common_xyz_check_ports(bool has_alternative);
 
 /* Waits until the peer has what was sent to it. The peer itself stays, for it may come back. */
@@ -39,6 +41,10 @@ void mca_common_xyz_read_config(const char *component, xyz_config_t *config);
 const xyz_parameter_t *mca_common_xyz_try_config(xyz_config_t *config, const char **value);
 unsigned mca_common_xyz_device_distance(void *context, const char *device_path);
 const char *mca_common_xyz_job_folder(void);
+
+/* Names that are set and look like xyz's but are not, each with the nearest that is; or NULL. The
+ * caller frees the text. */
+char *mca_common_xyz_unknown_names(void);
 
 /* What a rank puts, others can get after MPI_Init, or after a fence of the whole job. */
 void mca_common_xyz_put(const char *key, const void *data, size_t length);

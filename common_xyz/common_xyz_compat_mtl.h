@@ -40,17 +40,16 @@ static inline bool mca_common_xyz_tolerates_faults(void)
 }
 
 /* A communicator made from a group, as in a session, has no index that its ranks agree on. It has a
- * number from the launcher instead, which the top bit keeps apart from the indexes. */
+ * number from the launcher instead, which the top bit keeps apart from the indexes. Before 5.0.7,
+ * an intercommunicator shares that number with the communicator of its two leaders, and is told
+ * from it by a nonzero second part. */
 static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
 {
-    return OMPI_COMM_IS_GLOBAL_INDEX(comm) ? comm->c_index
-                                           : (uint32_t)comm->c_contextid.cid_base | 0x80000000U;
-}
-
-static inline bool mca_common_xyz_has_context(const ompi_communicator_t *comm)
-{
-    return OMPI_COMM_IS_GLOBAL_INDEX(comm) ||
-           (comm->c_contextid.cid_base <= UINT32_MAX && comm->c_contextid.cid_sub.u64 == 0);
+    if (OMPI_COMM_IS_GLOBAL_INDEX(comm)) {
+        return comm->c_index;
+    }
+    return 0x80000000U | (uint32_t)comm->c_contextid.cid_base << 1 |
+           (comm->c_contextid.cid_sub.u64 != 0);
 }
 
 static inline bool mca_common_xyz_keeps_communicators(void)
@@ -80,12 +79,6 @@ static inline bool mca_common_xyz_keeps_communicators(void)
 static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
 {
     return comm->c_contextid;
-}
-
-static inline bool mca_common_xyz_has_context(const ompi_communicator_t *comm)
-{
-    (void)comm;
-    return true;
 }
 
 #endif

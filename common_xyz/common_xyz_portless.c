@@ -9,16 +9,13 @@ static bool has_port(const xyz_engine_t *engine, uint32_t rank)
     return !mca_common_xyz_lookup(NULL, name, &address) || address.network.gid_count != 0;
 }
 
-void mca_common_xyz_check_ports(bool has_alternative)
+static void check_portless(const xyz_engine_t *engine, bool has_alternative)
 {
-    static bool is_checked;
-    const xyz_engine_t *engine = mca_common_xyz_engine();
     const xyz_host_t *host = &engine->host;
     unsigned portless = 0;
-    if (is_checked || engine->verbs != NULL || host->job_ranks <= host->node_ranks) {
+    if (engine->verbs != NULL || host->job_ranks <= host->node_ranks) {
         return;
     }
-    is_checked = true;
     for (uint32_t rank = 0; rank < host->job_ranks; rank++) {
         portless += !has_port(engine, rank);
         if (portless != 0 && rank < xyz_name_rank(host->name)) {
@@ -33,5 +30,15 @@ void mca_common_xyz_check_ports(bool has_alternative)
         mca_common_xyz_fail_now(has_alternative ? "portless: stop" : "portless: alone", arguments);
     } else if (portless != host->job_ranks) {
         mca_common_xyz_warn("portless: warn", arguments);
+    }
+}
+
+void mca_common_xyz_check_ports(bool has_alternative)
+{
+    static bool is_checked;
+    if (!is_checked) {
+        is_checked = true;
+        check_portless(mca_common_xyz_engine(), has_alternative);
+        mca_common_xyz_check_port_lists(mca_common_xyz_engine());
     }
 }

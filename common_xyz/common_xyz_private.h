@@ -15,10 +15,15 @@ XYZ_NORETURN void mca_common_xyz_fail_now(const char *topic,
 void mca_common_xyz_print(void (*write)(FILE *out));
 
 /* common_xyz_progress.c and common_xyz_dump.c */
+bool mca_common_xyz_must_not_yield(void);
 void mca_common_xyz_progress_start(xyz_engine_t *running);
 void mca_common_xyz_progress_stop(void);
 void mca_common_xyz_dump_start(xyz_engine_t *running);
 void mca_common_xyz_dump_stop(void);
+
+/* common_xyz_select.c: the value of a framework's parameter, or NULL; and whether it names xyz */
+const char *mca_common_xyz_selection(const char *framework);
+bool mca_common_xyz_is_listed(const char *list);
 
 /* common_xyz_pvars.c */
 void mca_common_xyz_register_counters(const mca_base_component_t *component);
@@ -28,6 +33,10 @@ void mca_common_xyz_abort_job(void);
 unsigned mca_common_xyz_job_ranks(void);
 void mca_common_xyz_publish(const xyz_address_t *address);
 bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *address);
+
+/* common_xyz_strays.c and common_xyz_names.c */
+void mca_common_xyz_check_port_lists(const xyz_engine_t *engine);
+void mca_common_xyz_check_names(void);
 
 /* common_xyz_gpu.c */
 void mca_common_xyz_gpu_start(bool as_mtl);

@@ -2,8 +2,7 @@
 #include "common_xyz/common_xyz_private.h"
 #include "engine/core/sleep.h"
 #include "engine/core/system.h"
-
-#include <sched.h>
+#include "opal/mca/base/mca_base_var.h"
 
 /* Ranks may share CPUs without Open MPI knowing, so a long wait offers the CPU now and then. */
 #define IDLE_POLLS_BEFORE_YIELD 2048
@@ -33,7 +32,6 @@ static int spin(void)
     if (XYZ_UNLIKELY(idle >= idle_polls_allowed)) {
         idle = 0;
         xyz_engine_idle(engine);
-        sched_yield();
     }
     SET(idle_polls, idle);
     return (int)events;
@@ -58,6 +56,16 @@ static int spin_then_sleep(void)
         SET(idle_since, now);
     }
     return events;
+}
+
+/* Open MPI's default is not to yield, but only a user who says so means it. */
+bool mca_common_xyz_must_not_yield(void)
+{
+    const bool *yields = NULL;
+    mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
+    mca_base_var_get_value(mca_base_var_find("ompi", "mpi", NULL, "yield_when_idle"), &yields,
+                           &source, NULL);
+    return source != MCA_BASE_VAR_SOURCE_DEFAULT && !*yields;
 }
 
 void mca_common_xyz_progress_start(xyz_engine_t *running)

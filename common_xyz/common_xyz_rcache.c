@@ -9,6 +9,7 @@
 typedef struct {
     mca_rcache_base_registration_t super;
     xyz_pin_t pin;
+    size_t watch; /* its place among the watched */
 } registration_t;
 
 static mca_rcache_base_module_t *cache;
@@ -22,41 +23,62 @@ _Static_assert((int)XYZ_ACCESS_LOCAL_WRITE == MCA_RCACHE_ACCESS_LOCAL_WRITE &&
                    (int)XYZ_ACCESS_REMOTE_WRITE == MCA_RCACHE_ACCESS_REMOTE_WRITE,
                "access flags are passed through");
 
+/* The memory hooks run on any thread, and grdma is not safe against that. So a release of
+ * registered memory is only noted there, and told to grdma under the engine's lock, before it is
+ * next asked for anything. */
+typedef struct {
+    uintptr_t start;
+    uintptr_t end;
+    uintptr_t released; /* an address in between, or 0 */
+    registration_t *registration;
+} watch_t;
+
+static struct {
+    atomic_flag locked;
+    atomic_bool has_released;
+    size_t count; /* changes only under the engine's lock too */
+    watch_t all[XYZ_PINS_MAX];
+} watched = {.locked = ATOMIC_FLAG_INIT};
+static mca_rcache_base_module_invalidate_range_fn_t invalidate;
+
+static void lock_watched(void)
+{
+    while (atomic_flag_test_and_set(&watched.locked)) {
+        sched_yield();
+    }
+}
+
 static int add(void *data, void *base, size_t length, mca_rcache_base_registration_t *entry)
 {
     (void)data;
-    xyz_pin_status_t status = device->add(device, base, length, (unsigned)entry->access_flags,
-                                          &((registration_t *)entry)->pin);
+    registration_t *registration = (registration_t *)entry;
+    xyz_pin_status_t status =
+        device->add(device, base, length, (unsigned)entry->access_flags, &registration->pin);
+    if (status != XYZ_PIN_OK) { /* if it is full, grdma evicts an entry and asks again */
+        return status == XYZ_PIN_FULL ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_ERROR;
+    }
     /* grdma refuses a release that starts at the very base of an entry in use, though the entry may
      * be a large old one of which only another part is in use. None starts a byte before a page. */
     entry->base = (unsigned char *)base - 1;
-    if (status == XYZ_PIN_FULL) {
-        return OPAL_ERR_OUT_OF_RESOURCE; /* grdma evicts the least recently used, and asks again */
-    }
-    return status == XYZ_PIN_OK ? OPAL_SUCCESS : OPAL_ERROR;
+    lock_watched();
+    registration->watch = watched.count++;
+    watched.all[registration->watch] =
+        (watch_t){(uintptr_t)base, (uintptr_t)base + length, 0, registration};
+    atomic_flag_clear(&watched.locked);
+    return OPAL_SUCCESS;
 }
 
 static int remove_entry(void *data, mca_rcache_base_registration_t *entry)
 {
     (void)data;
-    device->remove(device, &((registration_t *)entry)->pin);
+    registration_t *registration = (registration_t *)entry;
+    lock_watched();
+    watch_t *watch = &watched.all[registration->watch];
+    *watch = watched.all[--watched.count];
+    watch->registration->watch = registration->watch;
+    atomic_flag_clear(&watched.locked);
+    device->remove(device, &registration->pin);
     return OPAL_SUCCESS;
-}
-
-/* The memory hooks run on any thread, and grdma is not safe against that. So releases are only
- * noted there, and told to grdma under the engine's lock, before it is next asked for anything. */
-static struct {
-    atomic_flag locked;
-    size_t count; /* past the array's end, everything counts as released */
-    struct iovec ranges[1024];
-} released = {.locked = ATOMIC_FLAG_INIT};
-static mca_rcache_base_module_invalidate_range_fn_t invalidate;
-
-static void lock_released(void)
-{
-    while (atomic_flag_test_and_set(&released.locked)) {
-        sched_yield();
-    }
 }
 
 static int note_release(mca_rcache_base_module_t *module, void *base, size_t length)
@@ -65,29 +87,31 @@ static int note_release(mca_rcache_base_module_t *module, void *base, size_t len
     if (getpid() != owner) {
         return OPAL_SUCCESS; /* a forked child, which may have inherited the lock */
     }
-    lock_released();
-    if (released.count < XYZ_COUNT(released.ranges)) {
-        released.ranges[released.count] = (struct iovec){base, length};
+    lock_watched();
+    for (watch_t *watch = watched.all; watch < watched.all + watched.count; watch++) {
+        uintptr_t first = xyz_max(watch->start, (uintptr_t)base);
+        if (first < watch->end && first - (uintptr_t)base < length) {
+            watch->released = first;
+            watched.has_released = true;
+        }
     }
-    released.count++;
-    atomic_flag_clear(&released.locked);
+    atomic_flag_clear(&watched.locked);
     return OPAL_SUCCESS;
 }
 
+/* grdma only marks the entries here; it removes them when it is next asked to register. */
 static void replay_releases(void)
 {
-    for (bool more = true; more;) {
-        struct iovec range = {NULL, SIZE_MAX};
-        lock_released();
-        more = released.count != 0;
-        if (released.count > XYZ_COUNT(released.ranges)) {
-            released.count = 0;
-        } else if (more) {
-            range = released.ranges[--released.count];
-        }
-        atomic_flag_clear(&released.locked);
-        if (more) {
-            invalidate(cache, range.iov_base, range.iov_len);
+    if (!atomic_exchange(&watched.has_released, false)) {
+        return;
+    }
+    for (size_t i = 0; i < watched.count; i++) {
+        lock_watched();
+        uintptr_t released = watched.all[i].released;
+        watched.all[i].released = 0;
+        atomic_flag_clear(&watched.locked);
+        if (released != 0) {
+            invalidate(cache, (void *)(released & ~(uintptr_t)1), 1);
         }
     }
 }

@@ -4,7 +4,7 @@
 #include "opal/mca/base/mca_base_var_group.h"
 #include "opal/util/argv.h"
 
-static bool lists_xyz(const char *list)
+bool mca_common_xyz_is_listed(const char *list)
 {
     bool found = false;
     if (list != NULL && list[0] != '^') {
@@ -17,13 +17,21 @@ static bool lists_xyz(const char *list)
     return found;
 }
 
-bool mca_common_xyz_is_named(const char *project, const char *framework)
+const char *mca_common_xyz_selection(const char *framework)
 {
     const char **list = NULL;
+    int index;
+    if (mca_base_var_find_by_name(framework, &index) == OPAL_SUCCESS) {
+        mca_base_var_get_value(index, &list, NULL, NULL);
+    }
+    return list != NULL ? *list : NULL;
+}
+
+bool mca_common_xyz_is_named(const char *project, const char *framework)
+{
     int index = mca_base_var_find(project, framework, NULL, NULL);
     if (index >= 0) {
-        return mca_base_var_get_value(index, &list, NULL, NULL) == OPAL_SUCCESS && list != NULL &&
-               lists_xyz(*list);
+        return mca_common_xyz_is_listed(mca_common_xyz_selection(framework));
     }
     /* Open MPI 4.1 starts BTLs before the `mtl` variable exists. Registering it for a moment gives
      * its value, wherever that was set; the framework then registers it anew. */
@@ -32,7 +40,7 @@ bool mca_common_xyz_is_named(const char *project, const char *framework)
                                   "Default selection set of components for the framework",
                                   MCA_BASE_VAR_TYPE_STRING, NULL, 0, MCA_BASE_VAR_FLAG_SETTABLE,
                                   OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_ALL_EQ, &value);
-    bool named = index >= 0 && lists_xyz(value);
+    bool named = index >= 0 && mca_common_xyz_is_listed(value);
     if (index >= 0) {
         mca_base_var_deregister(index);
     }
@@ -45,18 +53,29 @@ static bool pml_has_won(const char *name)
     return mca_base_var_group_find("ompi", "pml", name) >= 0;
 }
 
+/* Under the MTL, a BTL that is named still has its use: it carries one-sided communication. */
+static void warn_if_unused(void)
+{
+    const xyz_engine_t *engine = mca_common_xyz_engine();
+    const char *btls = mca_common_xyz_selection("btl");
+    bool as_btl = mca_common_xyz_is_listed(btls);
+    bool as_mtl = mca_common_xyz_is_named("ompi", "mtl");
+    if (!(as_mtl && pml_has_won("cm") && engine != NULL && engine->tagged != NULL)) {
+        if (as_mtl || !pml_has_won("ob1")) {
+            mca_common_xyz_warn("another pml", (const char *const[XYZ_FAIL_ARGUMENTS]){
+                                                   as_mtl ? "mtl" : "btl", as_mtl ? "cm" : "ob1"});
+        }
+    } else if (!as_btl && btls != NULL && btls[0] != '\0' && btls[0] != '^') {
+        mca_common_xyz_warn("no btl", (const char *const[XYZ_FAIL_ARGUMENTS]){btls, btls});
+    }
+}
+
 /* The first progress call comes after the choice of PML. */
 static int check_pml(void)
 {
     opal_progress_unregister(check_pml);
-    bool as_btl = mca_common_xyz_is_named("opal", "btl");
-    bool as_mtl = mca_common_xyz_is_named("ompi", "mtl");
-    const xyz_engine_t *engine = mca_common_xyz_engine();
-    bool in_use = (as_btl && pml_has_won("ob1")) ||
-                  (as_mtl && pml_has_won("cm") && engine != NULL && engine->tagged != NULL);
-    if (!in_use && opal_proc_local_get()->proc_name.vpid == 0) {
-        mca_common_xyz_warn("another pml", (const char *const[XYZ_FAIL_ARGUMENTS]){
-                                               as_btl ? "btl" : "mtl", as_btl ? "ob1" : "cm"});
+    if (opal_proc_local_get()->proc_name.vpid == 0) {
+        warn_if_unused();
     }
     return 0;
 }

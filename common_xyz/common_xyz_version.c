@@ -1,6 +1,6 @@
 /* Open MPI's loader checks only the version of the plug-in scheme, though components reach deep
  * into its structures. So each one looks for itself, before it touches anything. */
-#include "common_xyz/common_xyz.h"
+#include "common_xyz/common_xyz_private.h"
 #include "opal/class/opal_free_list.h"
 #include "opal/mca/rcache/rcache.h"
 #include "opal/runtime/opal.h"
@@ -17,6 +17,15 @@ static bool is_same_series(void)
            strncmp(opal_version_string, series, (size_t)length) == 0;
 }
 
+/* The calls that read a parameter are the same in every version, but an idle library has none. */
+static bool is_named(const char *component)
+{
+    char variable[32];
+    snprintf(variable, sizeof(variable), "OMPI_MCA_%s", component);
+    return mca_common_xyz_is_listed(
+        mca_base_component_path != NULL ? mca_common_xyz_selection(component) : getenv(variable));
+}
+
 bool mca_common_xyz_fits(const char *component, bool own_sizes_fit)
 {
     /* Without a path, this is an idle copy of the library that was loaded for our sake. */
@@ -26,6 +35,9 @@ bool mca_common_xyz_fits(const char *component, bool own_sizes_fit)
         MCA_COMMON_XYZ_SIZE_FITS(opal_free_list_t) &&
         MCA_COMMON_XYZ_SIZE_FITS(mca_rcache_base_registration_t)) {
         return true;
+    }
+    if (!is_named(component)) {
+        return false;
     }
     /* Not from the help file: finding that takes the library which we cannot trust. */
     const char *rank = getenv("PMIX_RANK");

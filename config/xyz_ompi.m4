@@ -70,7 +70,7 @@ CPPFLAGS=$xyz_saved
 ])
 
 dnl PMIx has a parameter of the same name as Open MPI's search path, and 5.0's launcher hands the
-dnl value of each to the other. So env.sh must set both, and Debian 13's line for PMIx must go.
+dnl value of each to the other. So Debian 13's line for PMIx must go.
 AC_DEFUN([XYZ_CHOOSE_FOLDERS], [
 pmixdir=
 pmixconf=
@@ -90,13 +90,10 @@ AS_IF([test "$prefix" = NONE], [
     tooldir='${bindir}'
     pagedir='${mandir}/man1'
 ])
-dnl Any folder without components will do for a PMIx that has none.
-AS_IF([test -n "$pmixdir" && test ! -d "$pmixdir"], [pmixdir='${helpdir}'])
 AM_CONDITIONAL([XYZ_OWN_PREFIX], [test "$prefix" != NONE])
 AC_SUBST([componentdir])
 AC_SUBST([helpdir])
 AC_SUBST([tooldir])
 AC_SUBST([pagedir])
-AC_SUBST([pmixdir])
 AC_SUBST([pmixconf])
 ])

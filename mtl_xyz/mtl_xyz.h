@@ -5,12 +5,14 @@
 #include "common_xyz/common_xyz_compat_mtl.h"
 
 #include "common_xyz/common_xyz.h"
+#include "common_xyz/workarounds/workarounds.h"
 #include "engine/tagged/inline.h"
 
 /* cm makes room for this at the end of each of its requests. */
 typedef struct {
     mca_mtl_request_t super;
     bool is_send;
+    ompi_communicator_t *comm; /* of a receive */
     union {
         xyz_send_t send;
         xyz_receive_t receive;
@@ -25,9 +27,13 @@ typedef struct {
     xyz_peer_t *peer;
 } mca_mtl_xyz_destination_t;
 
+#define MCA_MTL_XYZ_FAILED_MAX 64
+
 typedef struct {
     mca_mtl_base_module_t super;
     xyz_engine_t *engine;
+    bool has_patched_pml;
+    ompi_communicator_t *failed[MCA_MTL_XYZ_FAILED_MAX]; /* see mtl_xyz_handler.c */
 } mca_mtl_xyz_module_t;
 
 extern __attribute__((visibility("hidden"))) mca_mtl_xyz_module_t mca_mtl_xyz;
@@ -44,15 +50,20 @@ void mca_mtl_xyz_open_sends(mca_mtl_base_module_t *mtl);
 void mca_mtl_xyz_open_receives(mca_mtl_base_module_t *mtl);
 
 /* mtl_xyz_guard.c. A send is guarded if it may complete on another thread than its owner's,
- * or is persistent and holds a datatype. */
+ * or is persistent and holds a datatype. Each `take` is called once, after the PML is chosen. */
+void mca_mtl_xyz_take_persistent_sends(void);
 void mca_mtl_xyz_guard(ompi_request_t *request);
 void mca_mtl_xyz_complete_send(mca_mtl_request_t *request); /* within the call that starts it */
 void mca_mtl_xyz_complete_guarded(mca_mtl_request_t *request);
 
-/* mtl_xyz_persistent.c; call it once the PML has been chosen. */
-void mca_mtl_xyz_take_persistent_sends(void);
+/* mtl_xyz_orphans.c */
+void mca_mtl_xyz_take_receive_requests(void);
+void mca_mtl_xyz_free_orphans(void); /* some of those that have completed */
 
-/* mtl_xyz_direct.c; likewise. */
+/* mtl_xyz_handler.c */
+XYZ_RARE void mca_mtl_xyz_keep_for_handler(ompi_communicator_t *comm);
+
+/* mtl_xyz_direct.c */
 void mca_mtl_xyz_take_plain_calls(void);
 void mca_mtl_xyz_free_spares(void);
 
@@ -87,11 +98,16 @@ XYZ_INLINE void mca_mtl_xyz_describe(ompi_status_public_t *status, xyz_envelope_
 }
 
 XYZ_INLINE void mca_mtl_xyz_describe_receive(ompi_status_public_t *status,
-                                             const xyz_receive_t *receive)
+                                             const xyz_receive_t *receive,
+                                             ompi_communicator_t *comm)
 {
-    mca_mtl_xyz_describe(status, receive->posted.entry.key,
-                         xyz_min(receive->length, receive->buffer.length), receive->cancelled);
-    status->MPI_ERROR = receive->length > receive->buffer.length ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+    mca_mtl_xyz_describe(status, receive->posted.entry.key, receive->length, receive->cancelled);
+    status->MPI_ERROR = MPI_SUCCESS;
+    if (XYZ_UNLIKELY(receive->length > receive->buffer.length)) {
+        status->_ucount = receive->buffer.length;
+        status->MPI_ERROR = MPI_ERR_TRUNCATE;
+        mca_mtl_xyz_keep_for_handler(comm);
+    }
     atomic_thread_fence(memory_order_release); /* Open MPI completes a request without one */
 }
 

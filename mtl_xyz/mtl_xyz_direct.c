@@ -76,7 +76,8 @@ static void complete(xyz_done_t *done)
 {
     mca_mtl_xyz_direct_t *direct = XYZ_OWNER(done, mca_mtl_xyz_direct_t, receive.done);
     if (XYZ_LIKELY(mca_mtl_xyz.engine != NULL)) { /* or a freed receive has outlasted the MTL */
-        mca_mtl_xyz_describe_receive(&direct->super.req_status, &direct->receive);
+        mca_mtl_xyz_describe_receive(&direct->super.req_status, &direct->receive,
+                                     direct->super.req_mpi_object.comm);
         ompi_request_complete(&direct->super, true);
         let_go(direct);
     }
@@ -94,9 +95,13 @@ static int free_request(ompi_request_t **request)
 static int cancel_request(ompi_request_t *request, int flag)
 {
     (void)flag;
+    xyz_receive_t *receive = &((mca_mtl_xyz_direct_t *)request)->receive;
     xyz_lock(mca_mtl_xyz.engine);
-    xyz_tagged_cancel_receive(mca_mtl_xyz.engine, &((mca_mtl_xyz_direct_t *)request)->receive);
+    bool is_cancelled = xyz_tagged_cancel_receive(mca_mtl_xyz.engine, receive);
     xyz_unlock(mca_mtl_xyz.engine);
+    if (is_cancelled) {
+        complete(&receive->done);
+    }
     return OMPI_SUCCESS;
 }
 
@@ -206,7 +211,7 @@ static int receive_blocking(void *data, size_t count, ompi_datatype_t *datatype,
  * GPU's memory. */
 void mca_mtl_xyz_take_plain_calls(void)
 {
-    if (mca_pml.pml_send == send_blocking || mca_common_xyz_has_gpu() ||
+    if (mca_common_xyz_has_gpu() ||
         strcmp(mca_pml_base_selected_component.pmlm_version.mca_component_name, "cm") != 0) {
         return;
     }

@@ -10,6 +10,7 @@
 
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/base/pml_base_request.h"
+#include "ompi/mca/pml/pml.h"
 
 #include <pthread.h>
 
@@ -17,6 +18,7 @@
 static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static _Atomic ompi_request_free_fn_t free_in_cm;
 static _Atomic ompi_request_start_fn_t start_in_cm;
+static mca_pml_base_module_isend_init_fn_t create_in_cm;
 
 /* cm promises that its requests start like these. */
 static mca_pml_base_request_t *common_part(ompi_request_t *request)
@@ -82,4 +84,21 @@ void mca_mtl_xyz_guard(ompi_request_t *request)
         start_in_cm = request->req_start;
         request->req_start = start_requests;
     }
+}
+
+static int create_persistent(const void *buffer, size_t count, ompi_datatype_t *datatype, int dest,
+                             int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                             ompi_request_t **request)
+{
+    int status = create_in_cm(buffer, count, datatype, dest, tag, mode, comm, request);
+    if (status == OMPI_SUCCESS && !ompi_datatype_is_predefined(datatype)) {
+        mca_mtl_xyz_guard(*request);
+    }
+    return status;
+}
+
+void mca_mtl_xyz_take_persistent_sends(void)
+{
+    create_in_cm = mca_pml.pml_isend_init;
+    mca_pml.pml_isend_init = create_persistent;
 }

@@ -11,8 +11,13 @@ static int add_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_
 {
     (void)mtl;
     mca_common_xyz_check_ports(false);
-    mca_mtl_xyz_take_persistent_sends();
-    mca_mtl_xyz_take_plain_calls();
+    if (!mca_mtl_xyz.has_patched_pml) { /* each wraps the one before */
+        mca_mtl_xyz.has_patched_pml = true;
+        mca_mtl_xyz_take_persistent_sends();
+        mca_common_xyz_take_bsend_init();
+        mca_mtl_xyz_take_receive_requests();
+        mca_mtl_xyz_take_plain_calls();
+    }
     xyz_lock(mca_mtl_xyz.engine);
     for (size_t i = 0; i < count; i++) {
         if (OPAL_PROC_ON_LOCAL_NODE(procs[i]->super.proc_flags)) {
@@ -32,17 +37,26 @@ static int del_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_
     return OMPI_SUCCESS;
 }
 
+/* A message for the context's last communicator may have come since that was freed. None for this
+ * one can have, for Open MPI lets ranks use it only when all have added it; but not so the
+ * predefined ones. */
 static int add_comm(mca_mtl_base_module_t *mtl, struct ompi_communicator_t *comm)
 {
     (void)mtl;
-    return mca_common_xyz_has_context(comm) ? OMPI_SUCCESS : OMPI_ERR_NOT_SUPPORTED;
+    if (!OMPI_COMM_IS_INTRINSIC(comm)) {
+        xyz_lock(mca_mtl_xyz.engine);
+        xyz_tagged_drop_context(mca_mtl_xyz.engine, mca_common_xyz_context(comm));
+        xyz_unlock(mca_mtl_xyz.engine);
+    }
+    return OMPI_SUCCESS;
 }
 
-/* The next communicator may get the same address. */
+/* The next communicator may get the same address, and the same context. */
 static int del_comm(mca_mtl_base_module_t *mtl, struct ompi_communicator_t *comm)
 {
     (void)mtl;
     xyz_lock(mca_mtl_xyz.engine);
+    xyz_tagged_drop_context(mca_mtl_xyz.engine, mca_common_xyz_context(comm));
     for (size_t i = 0; i < XYZ_COUNT(mca_mtl_xyz_destinations); i++) {
         if (mca_mtl_xyz_destinations[i].comm == comm) {
             mca_mtl_xyz_destinations[i].comm = NULL;
@@ -56,16 +70,22 @@ static int cancel(mca_mtl_base_module_t *mtl, mca_mtl_request_t *base, int flag)
 {
     (void)mtl, (void)flag;
     mca_mtl_xyz_request_t *request = (mca_mtl_xyz_request_t *)base;
-    xyz_lock(mca_mtl_xyz.engine);
+    xyz_engine_t *engine = mca_mtl_xyz.engine;
     /* A persistent request that was never started, or a send that went at once, has no state. */
-    if (base->ompi_req->req_state == OMPI_REQUEST_ACTIVE && !REQUEST_COMPLETE(base->ompi_req)) {
-        if (request->is_send) {
-            xyz_tagged_cancel_send(&request->send);
-        } else {
-            xyz_tagged_cancel_receive(mca_mtl_xyz.engine, &request->receive);
-        }
+    if (base->ompi_req->req_state != OMPI_REQUEST_ACTIVE || REQUEST_COMPLETE(base->ompi_req)) {
+        return OMPI_SUCCESS;
     }
-    xyz_unlock(mca_mtl_xyz.engine);
+    if (request->is_send && xyz_peer_is_self(request->send.peer)) {
+        xyz_engine_flush(engine, engine->host.name);
+    }
+    xyz_lock(engine);
+    bool is_cancelled = request->is_send ? xyz_tagged_cancel_send(&request->send)
+                                         : xyz_tagged_cancel_receive(engine, &request->receive);
+    xyz_unlock(engine);
+    if (is_cancelled) {
+        xyz_done_t *done = request->is_send ? &request->send.done : &request->receive.done;
+        done->run(done);
+    }
     return OMPI_SUCCESS;
 }
 

@@ -6,14 +6,20 @@ _Static_assert(MPI_ANY_SOURCE == XYZ_ANY && MPI_ANY_TAG == XYZ_ANY, "wildcards a
 static void complete(xyz_done_t *done)
 {
     mca_mtl_xyz_request_t *request = XYZ_OWNER(done, mca_mtl_xyz_request_t, receive.done);
-    mca_mtl_xyz_describe_receive(&request->super.ompi_req->req_status, &request->receive);
+    mca_mtl_xyz_describe_receive(&request->super.ompi_req->req_status, &request->receive,
+                                 request->comm);
     request->super.completion_callback(&request->super);
+    if (opal_using_threads()) {
+        mca_mtl_xyz_free_orphans();
+    }
 }
 
-XYZ_INLINE xyz_receive_t *prepare(mca_mtl_request_t *base, opal_convertor_t *convertor)
+XYZ_INLINE xyz_receive_t *prepare(mca_mtl_request_t *base, ompi_communicator_t *comm,
+                                  opal_convertor_t *convertor)
 {
     mca_mtl_xyz_request_t *request = (mca_mtl_xyz_request_t *)base;
     request->is_send = false;
+    request->comm = comm;
     request->receive.done.run = complete;
     request->receive.buffer = mca_common_xyz_buffer(convertor, convertor->local_size);
     return &request->receive;
@@ -25,7 +31,7 @@ static int receive(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, int so
     (void)mtl;
     xyz_engine_t *engine = mca_mtl_xyz.engine;
     xyz_envelope_t wanted = xyz_envelope(mca_common_xyz_context(comm), source, tag);
-    xyz_receive_t *request = prepare(base, convertor);
+    xyz_receive_t *request = prepare(base, comm, convertor);
     xyz_lock(engine);
     xyz_tagged_receive(engine, request, wanted);
     xyz_unlock(engine);
@@ -70,6 +76,7 @@ static int probe_and_match(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm
         xyz_fail_no_memory(mca_mtl_xyz.engine);
     }
     if (arrival != NULL) {
+        OBJ_RETAIN(comm);
         (*message)->comm = comm;
         (*message)->req_ptr = arrival;
         (*message)->peer = xyz_envelope_source(xyz_arrival_envelope(arrival));
@@ -83,7 +90,8 @@ static int receive_matched(mca_mtl_base_module_t *mtl, opal_convertor_t *convert
 {
     (void)mtl;
     xyz_arrival_t *arrival = (*message)->req_ptr;
-    xyz_receive_t *request = prepare(base, convertor);
+    xyz_receive_t *request = prepare(base, (*message)->comm, convertor);
+    OBJ_RELEASE((*message)->comm); /* cm's request holds it now */
     ompi_message_return(*message);
     *message = MPI_MESSAGE_NULL;
     xyz_lock(mca_mtl_xyz.engine);

@@ -4,7 +4,8 @@ top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 prefix=$top/build/prefix
 guest_kernel=$top/build/guest-kernel
 build_packages=(autoconf automake gcc libc6-dev libhwloc-dev libibverbs-dev libopenmpi-dev
-    libpmix-dev librdmacm-dev libtool make openmpi-bin ibverbs-providers pkg-config python3)
+    libpmix-dev librdmacm-dev libtool make openmpi-bin ibverbs-providers pkg-config python3
+    valgrind)
 export PYTHONDONTWRITEBYTECODE=1
 
 as_root() {

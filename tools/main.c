@@ -29,6 +29,11 @@ static int describe_node(void)
     const xyz_parameter_t *bad = mca_common_xyz_try_config(&config, &value);
     info_begin(host);
     info_node(&config, host);
+    char *unknown = mca_common_xyz_unknown_names();
+    if (unknown != NULL) {
+        info_finding("names", "correct or remove them", "no such parameters: %s", unknown);
+        free(unknown);
+    }
     if (bad != NULL) {
         char fix[512];
         snprintf(fix, sizeof(fix), "set it to %s", bad->allowed);

@@ -61,6 +61,16 @@ static void show_port(const xyz_network_address_t *network, const xyz_candidates
     info_text("reason", reason, 0);
 }
 
+/* No problem by itself: one list may serve nodes with different cards. */
+static void show_strays(const xyz_candidates_t *all, const char *name, const xyz_filter_t *filter)
+{
+    char entries[XYZ_PORT_TEXT];
+    xyz_describe_entries(filter, xyz_filter_strays(filter, all), entries);
+    if (entries[0] != '\0') {
+        info_finding(name, NULL, "no port of this node matches %s", entries);
+    }
+}
+
 /* Returns whether the node has a device, usable or not. */
 static bool show_ports(const xyz_engine_t *engine)
 {
@@ -84,6 +94,8 @@ static bool show_ports(const xyz_engine_t *engine)
                                 : NULL,
                      "%s, so xyz stays on this node", engine->address.port_text);
     }
+    show_strays(&all, "if_include", &engine->config.include);
+    show_strays(&all, "if_exclude", &engine->config.exclude);
     free(all.items);
     return has_device;
 }

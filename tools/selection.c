@@ -20,8 +20,8 @@ int info_be_a_job(void)
     return MPI_Finalize();
 }
 
-/* With `variable` set to xyz, unless it is NULL. Returns whether the job ended well. */
-static bool run_job(const char *variable, char *output, size_t size)
+/* With `variable` set to xyz, and that PML, unless they are NULL. Returns whether it ended well. */
+static bool run_job(const char *variable, const char *pml, char *output, size_t size)
 {
     int ends[2];
     int status = 1;
@@ -35,6 +35,9 @@ static bool run_job(const char *variable, char *output, size_t size)
         setenv("OMPI_MCA_common_xyz_report", "json", true);
         if (variable != NULL) {
             setenv(variable, "xyz", true);
+        }
+        if (pml != NULL) {
+            setenv("OMPI_MCA_pml", pml, true);
         }
         execl("/proc/self/exe", "xyz-info", "--be-a-job", NULL);
         _exit(1);
@@ -60,19 +63,30 @@ static const char *complaint(char *output)
     return line;
 }
 
-static void try_component(const char *name, const char *variable, const char *pml)
+static bool uses(const char *output, const char *name)
+{
+    char wanted[32];
+    snprintf(wanted, sizeof(wanted), "\"component\":\"%s\"", name);
+    return strstr(output, wanted) != NULL && strstr(output, "has no effect") == NULL;
+}
+
+/* Where a site has made one component the default, the other may well need its PML named. */
+static void try_component(const char *name, const char *variable, const char *pml, bool has_default)
 {
     static char output[65536];
-    char wanted[32];
     char fix[128];
-    bool ended_well = run_job(variable, output, sizeof(output));
-    snprintf(wanted, sizeof(wanted), "\"component\":\"%s\"", name);
-    if (strstr(output, "has no effect") != NULL) {
-        snprintf(fix, sizeof(fix), "add --mca pml %s", pml);
-        info_finding(name, fix, "xyz is found, but Open MPI chooses another point-to-point layer");
-    } else if (ended_well && strstr(output, wanted) != NULL) {
+    bool ended_well = run_job(variable, NULL, output, sizeof(output));
+    if (ended_well && uses(output, name)) {
         info_finding(name, NULL, "mpirun --mca %s xyz selects it", name);
-    } else if (ended_well && strstr(output, "\"component\":\"mtl\"") != NULL) {
+    } else if (strstr(output, "has no effect") != NULL) {
+        snprintf(fix, sizeof(fix), "add --mca pml %s", pml);
+        if (has_default && run_job(variable, pml, output, sizeof(output)) && uses(output, name)) {
+            info_finding(name, NULL, "mpirun --mca pml %s --mca %s xyz selects it", pml, name);
+        } else {
+            info_finding(name, fix,
+                         "xyz is found, but Open MPI chooses another point-to-point layer");
+        }
+    } else if (ended_well && uses(output, "mtl")) {
         info_finding(name, NULL, "it is found, but the mtl parameter names xyz too, and that wins");
     } else if (strstr(output, "xyz: ") != NULL) {
         info_finding(name, "run a job to read the whole message", "%s", complaint(output));
@@ -96,12 +110,11 @@ void info_selection(void)
                      "not tried under a launcher; run xyz-info by itself for that");
         return;
     }
-    try_component("btl", "OMPI_MCA_btl", "ob1");
-    try_component("mtl", "OMPI_MCA_mtl", "cm");
-    run_job(NULL, output, sizeof(output));
-    info_finding("default", NULL, "plain mpirun %s",
-                 strstr(output, "\"xyz_report\"") == NULL || strstr(output, "has no effect") != NULL
-                     ? "does not use xyz"
-                 : strstr(output, "\"component\":\"mtl\"") != NULL ? "uses mtl/xyz"
-                                                                   : "uses btl/xyz");
+    run_job(NULL, NULL, output, sizeof(output));
+    const char *usual = uses(output, "mtl")   ? "uses mtl/xyz"
+                        : uses(output, "btl") ? "uses btl/xyz"
+                                              : NULL;
+    try_component("btl", "OMPI_MCA_btl", "ob1", usual != NULL);
+    try_component("mtl", "OMPI_MCA_mtl", "cm", usual != NULL);
+    info_finding("default", NULL, "plain mpirun %s", usual != NULL ? usual : "does not use xyz");
 }

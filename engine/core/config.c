@@ -95,6 +95,7 @@ static bool read_subnet(xyz_filter_item_t *item, const char *address, const char
 static bool read_filter_item(xyz_filter_item_t *item, char *text)
 {
     *item = (xyz_filter_item_t){0};
+    snprintf(item->text, sizeof(item->text), "%s", text);
     if (strchr(text, '/') != NULL) {
         const char *address = strsep(&text, "/");
         return read_subnet(item, address, text);

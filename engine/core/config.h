@@ -17,6 +17,7 @@ typedef enum { XYZ_REPORT_NONE, XYZ_REPORT_TEXT, XYZ_REPORT_JSON } xyz_report_t;
 
 /* A device, a device's port, a network interface or a subnet. */
 typedef struct {
+    char text[72];      /* as it was written */
     char name[64];      /* empty for a subnet */
     unsigned port;      /* 0: any */
     uint8_t subnet[16]; /* IPv4 is mapped into IPv6, as in a GID */

@@ -28,6 +28,7 @@
     SUM(work_requests, "Sends and RDMA operations posted to a device") \
     SUM(signalled_requests, "Work requests that asked for a completion") \
     SUM(lone_acks, "Acknowledgements that had no message to ride on") \
+    SUM(ack_waits, "Times that a blocked sender had to wait for its peer's timer") \
     SUM(connect_retries, "Repeated calls and probes") \
     SUM(broken_connections, "Connections that broke while in use") \
     SUM(resent_packets, "Packets that were sent again") \

@@ -2,7 +2,6 @@
 
 #include "engine/core/atomic.h"
 #include "engine/core/copy.h"
-#include "engine/core/flow.h"
 #include "engine/core/self.h"
 #include "engine/core/system.h"
 #include "engine/core/trace.h"
@@ -180,9 +179,17 @@ XYZ_NOINLINE unsigned xyz_engine_progress(xyz_engine_t *engine)
 
 void xyz_engine_idle(xyz_engine_t *engine)
 {
-    if (engine->shm != NULL && xyz_try_lock(engine)) {
-        engine->shm->idle(engine->shm);
+    if (xyz_try_lock(engine)) {
+        if (engine->shm != NULL) {
+            engine->shm->idle(engine->shm);
+        }
+        if (engine->tagged != NULL) {
+            xyz_tagged_idle(engine);
+        }
         xyz_unlock(engine);
+    }
+    if (!engine->host.keeps_cpu) {
+        sched_yield();
     }
 }
 
@@ -198,7 +205,6 @@ static void wait_until(xyz_engine_t *engine, bool (*is_done)(xyz_engine_t *, xyz
         }
         if (xyz_engine_progress(engine) == 0) {
             xyz_engine_idle(engine);
-            sched_yield();
         }
     }
 }
@@ -209,8 +215,13 @@ static bool is_flushed(xyz_engine_t *engine, xyz_name_t name)
     if (peer == NULL) {
         return true;
     }
+    if (xyz_peer_is_self(peer)) { /* a thread that is polling may hold undelivered messages */
+        return !xyz_lane_has_work(peer) && engine->to_self.first == NULL && !engine->polling;
+    }
     peer->is_released = true;
-    return peer->flow == NULL || xyz_flow_flush(peer->flow);
+    bool shm = engine->shm == NULL || engine->shm->flushed(engine->shm, peer);
+    bool verbs = engine->verbs == NULL || engine->verbs->flushed(engine->verbs, peer);
+    return shm && verbs;
 }
 
 static bool is_drained(xyz_engine_t *engine, xyz_name_t unused)

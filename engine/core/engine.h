@@ -34,6 +34,8 @@ typedef struct xyz_transport {
     /* Gives the peer its lane and mover, or returns false. */
     bool (*reach)(struct xyz_transport *self, xyz_peer_t *peer, const xyz_address_t *address);
     unsigned (*poll)(struct xyz_transport *self);
+    /* Whether the peer needs nothing more of us to get all that was sent to it this way. */
+    bool (*flushed)(struct xyz_transport *self, xyz_peer_t *peer);
     /* Whether nothing would be lost by closing now. */
     bool (*drained)(struct xyz_transport *self);
     void (*close)(struct xyz_transport *self);
@@ -82,11 +84,14 @@ struct xyz_engine {
     xyz_choice_t choices[24];
 };
 
-/* These four take the lock themselves, where they need it. */
+/* These three take the lock themselves, where they need it. */
 xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *config);
 void xyz_engine_destroy(xyz_engine_t *engine);
 unsigned xyz_engine_progress(xyz_engine_t *engine);
-void xyz_engine_idle(xyz_engine_t *engine); /* now and then, while progress finds nothing to do */
+
+/* Call it now and then, unlocked, while progress finds nothing to do. It offers the CPU to others.
+ */
+void xyz_engine_idle(xyz_engine_t *engine);
 
 /* Progress until one peer has all that was sent to it, or until all have and the engine may be
  * destroyed. Call them unlocked. */
@@ -134,6 +139,10 @@ XYZ_INLINE void xyz_complete(xyz_engine_t *engine, xyz_done_t *done)
 XYZ_NORETURN void xyz_fail(const xyz_engine_t *engine, const char *topic,
                            const char *const arguments[XYZ_FAIL_ARGUMENTS]);
 XYZ_NORETURN void xyz_fail_no_memory(const xyz_engine_t *engine);
+
+#define XYZ_WARN(engine, topic, ...) \
+    (engine)->host.warn((engine)->host.context, topic, \
+                        (const char *const[XYZ_FAIL_ARGUMENTS]){__VA_ARGS__})
 
 /* For the report. Both texts are constants. */
 void xyz_note_choice(xyz_engine_t *engine, const char *what, const char *reason, unsigned peers);

@@ -2,6 +2,8 @@
 #include "engine/core/flow_keep.h"
 
 #define IDLE_TICKS 2
+#define FIRST_REPEAT 16 /* refusals */
+#define LAST_REPEAT 4096
 
 _Static_assert(offsetof(xyz_kept_t, packet) + XYZ_PACKET_SIZE <= XYZ_SLOT_SIZE,
                "a packet must fit");
@@ -93,6 +95,33 @@ static bool admits(xyz_flow_t *flow, unsigned room, size_t packets)
     return room >= packets && xyz_flow_unacked(flow) + packets <= xyz_flow_window(flow);
 }
 
+/* A request that follows a burst of datagrams may find no buffer, so it is repeated a few times. */
+static bool should_request(const xyz_flow_t *flow)
+{
+    unsigned count = flow->refusals;
+    bool is_power_of_4 = (count & (count - 1)) == 0 && (count & 0x5555) != 0;
+    return flow->asked == flow->acked ||
+           (flow->link->is_lossy && count >= FIRST_REPEAT && count <= LAST_REPEAT && is_power_of_4);
+}
+
+/* Sets in motion whatever frees room for that many packets, so that no timer has to. */
+static void unblock(xyz_flow_t *flow, size_t packets)
+{
+    if (!xyz_flow_is_blocked(flow)) {
+        flow->blocked_at = flow->acked;
+        flow->refusals = 0;
+        flow->is_stalled = false;
+    }
+    flow->refusals += flow->refusals != UINT16_MAX;
+    if (flow->unposted == NULL && xyz_flow_unacked(flow) != 0 && should_request(flow) &&
+        xyz_flow_request_ack(flow)) {
+        flow->asked = flow->next;
+    }
+    if (flow->link->reclaim != NULL && flow->shared->free_count + flow->pooled < 2 * packets) {
+        flow->link->reclaim(flow);
+    }
+}
+
 bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message)
 {
     xyz_flow_t *flow = peer->flow;
@@ -104,8 +133,10 @@ bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message)
     xyz_flow_activate(flow);
     xyz_flow_pump(flow);
     if (flow->unposted != NULL || !admits(flow, flow->link->room(flow), packets)) {
+        unblock(flow, packets);
         return false;
     }
+    flow->refusals = 0;
     if (packets == 1) {
         send_packet(flow, message, XYZ_PACKET_DATA);
     } else {
@@ -114,16 +145,27 @@ bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message)
     return true;
 }
 
-bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags)
+static bool send_lone(xyz_flow_t *flow, unsigned flags, unsigned kind, uint32_t sequence)
 {
     if (flow->link->room(flow) == 0) {
         return false;
     }
-    xyz_packet_t packet = xyz_flow_header(flow, 0, flags);
+    xyz_packet_t packet = xyz_flow_header(flow, kind, flags);
+    packet.sequence = sequence;
     flow->link->post(flow, &packet, sizeof(packet));
     flow->shared->engine->counters.lone_acks++;
     flow->said_goodbye |= (flags & XYZ_PACKET_GOODBYE) != 0;
     return true;
+}
+
+bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags)
+{
+    return send_lone(flow, flags, XYZ_ACK_PLAIN, 0);
+}
+
+bool xyz_flow_send_ack_as(xyz_flow_t *flow, unsigned kind, uint32_t sequence)
+{
+    return send_lone(flow, 0, kind, sequence);
 }
 
 bool xyz_flow_flush(xyz_flow_t *flow)
@@ -182,7 +224,7 @@ void xyz_flow_spill(xyz_flow_t *flow)
             size_t size = offsetof(xyz_kept_t, packet) + kept->length;
             xyz_flows_give_back(flow->shared, kept);
             kept = memcpy(xyz_alloc(flow->shared->engine, size), kept, size);
-            kept->in_pool = false;
+            kept->in_pool = kept->has_arrived = false;
         }
         xyz_queue_push(&flow->kept, &kept->node);
     }
@@ -195,6 +237,7 @@ void xyz_flow_rewind(xyz_flow_t *flow)
     flow->unposted = xyz_kept_of(flow->kept.first);
     flow->shared->engine->counters.resent_packets += xyz_flow_unacked(flow);
     flow->resends += xyz_flow_unacked(flow);
+    flow->asked = flow->acked;
     flow->said_goodbye = false;
     flow->ack_now = true; /* our last acknowledgement may be lost too */
     xyz_flow_activate(flow);
@@ -210,8 +253,9 @@ void xyz_flows_tick(xyz_flows_t *flows)
             xyz_flow_tick_losses(flow);
         }
         if (xyz_flow_owes_ack(flow) && (flow->ack_now || ++flow->quiet_ticks >= IDLE_TICKS)) {
-            xyz_flow_send_ack(flow, 0);
+            xyz_flow_send_ack_as(flow, XYZ_ACK_IDLE, 0);
         }
+        flow->is_stalled = xyz_flow_is_blocked(flow);
         flow->is_active = false;
         flows->watch(flow);
     }

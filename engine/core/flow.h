@@ -22,6 +22,15 @@ enum {
     XYZ_PACKET_MORE = 1 << 1,    /* the message goes on in the next packet */
     XYZ_PACKET_ACK_NOW = 1 << 2, /* the sender has used half of its window, or is waiting */
     XYZ_PACKET_GOODBYE = 1 << 3, /* the sender has finished and wants nothing more */
+    XYZ_PACKET_SEGMENT = 1 << 4, /* a link's own: part of a packet that is too long for it */
+};
+
+/* The kinds of lone acknowledgement. */
+enum {
+    XYZ_ACK_PLAIN,
+    XYZ_ACK_IDLE,    /* sent only because the flow has been quiet */
+    XYZ_ACK_REQUEST, /* the sender is blocked; `sequence` is its stamp */
+    XYZ_ACK_ANSWER,  /* `sequence` is the request's */
 };
 
 typedef struct {
@@ -51,6 +60,10 @@ typedef struct {
     void (*post)(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length);
     /* A packet that lies anywhere and must be copied at once. False if there is nowhere to. */
     bool (*post_copy)(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length);
+    /* An acknowledgement is due and there is no room: sends it as soon as there is. May be NULL. */
+    void (*ack_when_able)(xyz_flow_t *flow);
+    /* Other flows hold too much of the pool: spills those that allow it. May be NULL. */
+    void (*reclaim)(xyz_flow_t *flow);
     /* The link may lose, double and reorder packets. It is given copies only. */
     bool is_lossy;
 } xyz_link_ops_t;
@@ -86,11 +99,16 @@ struct xyz_flow {
     xyz_queue_t kept;     /* from `acked` up to `next` */
     xyz_kept_t *unposted; /* the first of them that the link has not been given */
 
+    uint32_t blocked_at; /* `acked`, when a message was last refused */
+    uint16_t refusals;   /* since then; 0 once one has been sent */
+    bool is_stalled;     /* a tick has passed since then */
+
     uint32_t expected;  /* sequence of the next packet in */
     uint32_t announced; /* the last value of `expected` that the peer was sent */
     xyz_queue_t early;  /* in order */
     char *assembly;     /* the message whose packets are coming in */
     size_t assembled;
+    uint16_t repeats;     /* of packets that had come already; the link clears it */
     uint16_t quiet_ticks; /* since a packet last came in */
     bool ack_now;
     bool is_leaving;   /* we say goodbye */
@@ -139,8 +157,9 @@ void xyz_flow_close(xyz_flow_t *flow);
 /* The lane's send function. */
 bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message);
 
-/* Sends a lone acknowledgement, if the link has room. */
+/* Send a lone acknowledgement, if the link has room: a plain one, or one of that kind. */
 bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags);
+bool xyz_flow_send_ack_as(xyz_flow_t *flow, unsigned kind, uint32_t sequence);
 
 /* Hurries acknowledgements both ways, and returns whether the peer has all that it was sent. */
 bool xyz_flow_flush(xyz_flow_t *flow);
@@ -158,7 +177,10 @@ void xyz_flow_rewind(xyz_flow_t *flow);
 /* Takes a packet's cumulative acknowledgement. An old one is ignored. */
 void xyz_flow_acknowledged(xyz_flow_t *flow, uint32_t ack);
 
-/* flow_receive.c. Takes a packet of at least a header's length. */
+/* flow_receive.c. Likewise, and counts it if a blocked sender had to wait for an idle one. */
+void xyz_flow_take_ack(xyz_flow_t *flow, const xyz_packet_t *packet);
+
+/* Takes a packet of at least a header's length. */
 void xyz_flow_receive(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length);
 
 /* Bit n says that packet `expected` + n has come. */
@@ -167,6 +189,9 @@ uint64_t xyz_flow_early_bits(const xyz_flow_t *flow);
 /* flow_loss.c. Takes the peer's early bits, with the header that they came with. */
 void xyz_flow_take_early_bits(xyz_flow_t *flow, const xyz_packet_t *packet, uint64_t bits);
 void xyz_flow_tick_losses(xyz_flow_t *flow);
+
+/* Asks for an acknowledgement, whose answer also shows which of the posted packets are lost. */
+bool xyz_flow_request_ack(xyz_flow_t *flow);
 
 /* On any link: the peer has nothing to do, so the oldest packet or its acknowledgement is lost. */
 void xyz_flow_nudge(xyz_flow_t *flow);
@@ -201,6 +226,11 @@ static inline bool xyz_flow_should_spill(const xyz_flow_t *flow)
 static inline unsigned xyz_flow_unacked(const xyz_flow_t *flow)
 {
     return flow->next - flow->acked;
+}
+
+static inline bool xyz_flow_is_blocked(const xyz_flow_t *flow)
+{
+    return flow->refusals != 0 && flow->blocked_at == flow->acked;
 }
 
 static inline bool xyz_flow_owes_ack(const xyz_flow_t *flow)

@@ -33,6 +33,22 @@ static void measure(xyz_flow_t *flow)
     }
 }
 
+static void note_arrival(xyz_flow_t *flow, uint32_t stamp)
+{
+    if ((int32_t)(stamp - flow->arrived_stamp) > 0) {
+        flow->arrived_stamp = stamp;
+    }
+}
+
+bool xyz_flow_request_ack(xyz_flow_t *flow)
+{
+    if (!xyz_flow_send_ack_as(flow, XYZ_ACK_REQUEST, flow->stamp + OVERTAKEN_BY)) {
+        return false;
+    }
+    flow->stamp += OVERTAKEN_BY;
+    return true;
+}
+
 void xyz_flow_take_early_bits(xyz_flow_t *flow, const xyz_packet_t *packet, uint64_t bits)
 {
     uint32_t acked = xyz_ahead(packet->ack, flow->acked);
@@ -44,14 +60,15 @@ void xyz_flow_take_early_bits(xyz_flow_t *flow, const xyz_packet_t *packet, uint
     for (; is_posted(flow, kept) && (at < acked || bits != 0); at++) {
         if (at < acked || (bits & 1)) {
             kept->has_arrived = true;
-            flow->arrived_stamp += (int32_t)(kept->stamp - flow->arrived_stamp) > 0
-                                       ? kept->stamp - flow->arrived_stamp
-                                       : 0;
+            note_arrival(flow, kept->stamp);
         }
         bits >>= at >= acked;
         kept = xyz_kept_of(kept->node.next);
     }
-    xyz_flow_acknowledged(flow, packet->ack);
+    if (!(packet->flags & XYZ_PACKET_DATA) && packet->kind == XYZ_ACK_ANSWER) {
+        note_arrival(flow, flow->stamp - xyz_ahead(flow->stamp, packet->sequence));
+    }
+    xyz_flow_take_ack(flow, packet);
     flow->limit = (uint32_t)xyz_min(flow->limit + (acked != 0), XYZ_FLOW_WINDOW);
     measure(flow);
     for (kept = xyz_kept_of(flow->kept.first); is_posted(flow, kept);

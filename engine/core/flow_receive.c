@@ -71,6 +71,7 @@ XYZ_RARE static void take_out_of_turn(xyz_flow_t *flow, const xyz_packet_t *pack
     }
     if (ahead >= XYZ_FLOW_WINDOW || !hold(flow, packet, length, ahead)) {
         flow->shared->engine->counters.dropped_packets++;
+        flow->repeats++;
     }
     flow->ack_now = true;
 }
@@ -86,6 +87,25 @@ XYZ_RARE static void take_goodbye(xyz_flow_t *flow, const xyz_packet_t *packet)
     }
 }
 
+void xyz_flow_take_ack(xyz_flow_t *flow, const xyz_packet_t *packet)
+{
+    bool was_stalled = flow->is_stalled && xyz_flow_is_blocked(flow);
+    xyz_flow_acknowledged(flow, packet->ack);
+    if (XYZ_UNLIKELY(was_stalled) && !xyz_flow_is_blocked(flow) &&
+        !(packet->flags & XYZ_PACKET_DATA) && packet->kind == XYZ_ACK_IDLE) {
+        flow->shared->engine->counters.ack_waits++;
+    }
+}
+
+static void acknowledge_now(xyz_flow_t *flow, unsigned kind, uint32_t sequence)
+{
+    flow->ack_now = true;
+    xyz_flow_activate(flow);
+    if (!xyz_flow_send_ack_as(flow, kind, sequence) && flow->link->ack_when_able != NULL) {
+        flow->link->ack_when_able(flow);
+    }
+}
+
 XYZ_NOINLINE static void receive_any(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
     if (XYZ_UNLIKELY(packet->flags & XYZ_PACKET_GOODBYE)) {
@@ -95,11 +115,15 @@ XYZ_NOINLINE static void receive_any(xyz_flow_t *flow, const xyz_packet_t *packe
     if (XYZ_UNLIKELY(flow->is_leaving)) {
         return; /* on hearing our goodbye, the peer reuses slots that its card has yet to read */
     }
-    xyz_flow_acknowledged(flow, packet->ack);
+    xyz_flow_take_ack(flow, packet);
     if (XYZ_UNLIKELY(flow->unposted != NULL)) {
         xyz_flow_pump(flow);
     }
     if (XYZ_UNLIKELY(!(packet->flags & XYZ_PACKET_DATA))) {
+        /* On a connection, a needless answer could take a buffer that the peer has not got. */
+        if (packet->kind == XYZ_ACK_REQUEST && (flow->link->is_lossy || xyz_flow_owes_ack(flow))) {
+            acknowledge_now(flow, XYZ_ACK_ANSWER, packet->sequence);
+        }
         return;
     }
     xyz_flow_activate(flow);
@@ -112,7 +136,7 @@ XYZ_NOINLINE static void receive_any(xyz_flow_t *flow, const xyz_packet_t *packe
         }
     }
     if (XYZ_UNLIKELY(flow->ack_now)) { /* unless the handler's own reply has carried it */
-        xyz_flow_send_ack(flow, 0);
+        acknowledge_now(flow, XYZ_ACK_PLAIN, 0);
     }
 }
 

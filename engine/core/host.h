@@ -12,6 +12,8 @@ enum {
     XYZ_ACCESS_REMOTE_WRITE = 1 << 2,
 };
 
+#define XYZ_PINS_MAX 4096 /* at one time; cards run out of keys, too */
+
 /* Memory that is registered for RDMA. */
 typedef struct {
     void *base;
@@ -42,6 +44,9 @@ typedef struct {
     /* Shows a topic of help-files/help-xyz.txt and ends the job. Must not return. */
     void (*fail)(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS]);
 
+    /* Shows a topic, and goes on. */
+    void (*warn)(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+
     /* Move the next bytes of data that is not plain memory. pack may stop short of `length` to
      * keep an element whole, and returns how many bytes it wrote. */
     size_t (*pack)(void *layout, void *to, size_t length);
@@ -63,6 +68,7 @@ typedef struct {
     unsigned job_ranks;
     const char *job_folder; /* which the job's ranks on this node share, and no others; or NULL */
     bool crowded;           /* the node's ranks outnumber the CPUs */
+    bool keeps_cpu;         /* an idle rank must not yield */
     const bool *threads;    /* several threads may call the engine at once; may turn true later */
 } xyz_host_t;
 

@@ -88,6 +88,12 @@ XYZ_INLINE size_t xyz_message_head(const xyz_peer_t *peer, void *head, size_t he
     return length - head_length;
 }
 
+/* Whether anything still waits to be put on the lane. */
+static inline bool xyz_lane_has_work(const xyz_peer_t *peer)
+{
+    return peer->backlog.first != NULL || peer->awaits_credit;
+}
+
 /* Sends now, unless the lane is full or earlier work is waiting. */
 XYZ_INLINE bool xyz_lane_try(xyz_peer_t *peer, xyz_message_t *message)
 {

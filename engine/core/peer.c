@@ -33,7 +33,7 @@ static bool send_nowhere(xyz_peer_t *peer, xyz_message_t *message)
 static bool choose_lane(xyz_engine_t *engine, xyz_peer_t *peer)
 {
     xyz_address_t address;
-    if (peer->name == engine->host.name) {
+    if (xyz_peer_is_self(peer)) {
         xyz_self_reach(peer);
         return true;
     }

@@ -28,10 +28,11 @@ struct xyz_peer {
     xyz_queue_t backlog; /* xyz_waiter_t */
     xyz_node_t waiting;  /* in engine->waiting_peers, if is_waiting */
     bool is_waiting;
-    bool reachable;    /* if not, sending ends the job */
-    bool is_released;  /* its end is no fault, unless we have traffic for it */
-    uint8_t offers;    /* regions that are open for it to read; a hint, which may wrap */
-    uint32_t fragment; /* the body size at which a stream moves best on the lane */
+    bool awaits_credit; /* sends have left the backlog until the peer lets them go on */
+    bool reachable;     /* if not, sending ends the job */
+    bool is_released;   /* its end is no fault, unless we have traffic for it */
+    uint8_t offers;     /* regions that are open for it to read; a hint, which may wrap */
+    uint32_t fragment;  /* the body size at which a stream moves best on the lane */
     const struct xyz_mover *mover; /* tried before copying; may be NULL */
     struct xyz_shm_peer *shm;
     struct xyz_flow *flow;
@@ -46,6 +47,11 @@ XYZ_INLINE xyz_peer_t *xyz_peer_get(xyz_engine_t *engine, xyz_name_t name)
 {
     xyz_peer_t *peer = xyz_map_get(&engine->peers, name);
     return XYZ_LIKELY(peer != NULL) ? peer : xyz_peer_create(engine, name);
+}
+
+static inline bool xyz_peer_is_self(const xyz_peer_t *peer)
+{
+    return peer->name == peer->engine->host.name;
 }
 
 /* False if the peer published nothing or speaks another version; the texts then say so. */

@@ -1,5 +1,7 @@
 #include "engine/core/region.h"
 
+#include "engine/core/memcheck.h"
+
 void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
                      unsigned access, xyz_peer_t *user)
 {
@@ -14,6 +16,9 @@ void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffe
     };
     if (region->reader != NULL) {
         region->reader->offers++;
+    }
+    if (user == NULL && (access & XYZ_ACCESS_REMOTE_WRITE)) { /* a put may come at any time */
+        xyz_memcheck_define(buffer->base, buffer->length);
     }
     bool over_network =
         user != NULL ? user->flow != NULL || user->rest.path != NULL : engine->verbs != NULL;

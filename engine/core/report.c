@@ -97,7 +97,7 @@ void xyz_report_state(const xyz_engine_t *engine, FILE *out)
     }
     for (size_t i = 0; i < engine->peers.size; i++) {
         const xyz_peer_t *peer = engine->peers.cells[i];
-        if (peer != NULL && peer->name != engine->host.name) {
+        if (peer != NULL && !xyz_peer_is_self(peer)) {
             describe_peer(engine, peer, out);
         }
     }

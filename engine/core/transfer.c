@@ -1,6 +1,7 @@
 #include "engine/core/transfer.h"
 
 #include "engine/core/copy.h"
+#include "engine/core/memcheck.h"
 
 void xyz_transfer_start(xyz_transfer_t *transfer)
 {
@@ -19,4 +20,14 @@ void xyz_transfer_start(xyz_transfer_t *transfer)
     if (!plain || peer->mover == NULL || !peer->mover->start(transfer)) {
         xyz_copy_start(transfer, 0);
     }
+}
+
+void xyz_transfer_finish(xyz_transfer_t *transfer)
+{
+    if (!transfer->is_put && transfer->local.layout == NULL && !xyz_peer_is_self(transfer->peer)) {
+        xyz_memcheck_define(transfer->local.base,
+                            xyz_min(transfer->length, transfer->local.length));
+    }
+    xyz_trace(transfer->peer, XYZ_TRACE_TRANSFER_END, transfer->length, transfer);
+    transfer->finished(transfer);
 }

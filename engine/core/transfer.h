@@ -34,12 +34,7 @@ typedef struct xyz_mover {
 } xyz_mover_t;
 
 void xyz_transfer_start(xyz_transfer_t *transfer);
-
-static inline void xyz_transfer_finish(xyz_transfer_t *transfer)
-{
-    xyz_trace(transfer->peer, XYZ_TRACE_TRANSFER_END, transfer->length, transfer);
-    transfer->finished(transfer);
-}
+void xyz_transfer_finish(xyz_transfer_t *transfer);
 
 static inline unsigned xyz_transfer_access(const xyz_transfer_t *transfer)
 {

@@ -6,7 +6,7 @@
 #include "engine/core/base.h"
 
 /* Not symmetric in its bytes, so that a peer of the other byte order is refused too. */
-#define XYZ_WIRE_VERSION 3U
+#define XYZ_WIRE_VERSION 4U
 
 #define XYZ_EAGER_MAX (64 * XYZ_KIB)
 #define XYZ_MESSAGE_MAX (XYZ_EAGER_MAX + 256) /* head and body; every lane carries this much */
@@ -53,8 +53,10 @@ typedef enum {
     XYZ_KIND_EAGER_SYNC,
     XYZ_KIND_EAGER_MORE,
     XYZ_KIND_OFFER,
+    XYZ_KIND_OFFER_WITHHELD,
     XYZ_KIND_RECEIVED,
     XYZ_KIND_CREDIT,
+    XYZ_KIND_STORE_GREW,
     XYZ_KIND_CANCEL,
     XYZ_KIND_CANCELLED,
     XYZ_KINDS,
@@ -129,6 +131,13 @@ typedef struct {
     xyz_kernel_address_t kernel;
 } xyz_network_address_t;
 
+/* A bit for each entry of if_include and if_exclude that matches none of a rank's ports. */
+typedef struct {
+    uint16_t included;
+    uint16_t excluded;
+    uint32_t has_ports;
+} xyz_strays_t;
+
 /* What a rank publishes once. The first two fields keep their place in every version. */
 typedef struct {
     uint32_t wire_version;
@@ -138,6 +147,7 @@ typedef struct {
     uint32_t sleeps; /* it must be woken for what is put in its rings */
     xyz_shm_address_t shm;
     xyz_network_address_t network;
+    xyz_strays_t strays;
     char port_text[160]; /* the best port for messages, or why there is none */
 } xyz_address_t;
 

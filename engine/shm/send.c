@@ -1,4 +1,5 @@
 /* The writing end of shared-memory lanes. */
+#include "engine/core/memcheck.h"
 #include "engine/core/sleep.h"
 #include "engine/shm/segment.h"
 #include "engine/shm/state.h"
@@ -156,10 +157,18 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
     return true;
 }
 
-static bool send_to_ring_and_wake(xyz_peer_t *peer, xyz_message_t *message)
+/* For a reader that sleeps, or a writer under memcheck, which would take the reply in the ball to
+ * be as undefined as what was sent there. */
+static bool send_to_ring_and_tell(xyz_peer_t *peer, xyz_message_t *message)
 {
+    xyz_shm_peer_t *state = peer->shm;
     bool sent = send_to_ring(peer, message);
-    xyz_bell_ring(&peer->shm->segment->bell);
+    if (state->sleeps) {
+        xyz_bell_ring(&state->segment->bell);
+    }
+    if (state->ball != NULL) {
+        xyz_memcheck_define(state->ball, XYZ_BALL_LINES * XYZ_LINE);
+    }
     return sent;
 }
 
@@ -215,7 +224,7 @@ static void move_to_ring(xyz_peer_t *peer)
     if (write_to_inbox(peer, &open)) {
         state->out = (xyz_writer_t){.ring = xyz_view_ring(state->segment, index)};
         state->is_payload = xyz_alloc_zeros(peer->engine, state->out.ring.lines);
-        peer->send = state->sleeps ? send_to_ring_and_wake : send_to_ring;
+        peer->send = state->sleeps || xyz_memcheck_is_on() ? send_to_ring_and_tell : send_to_ring;
         xyz_shm_pair_up(state);
     }
 }

@@ -57,13 +57,20 @@ static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_addres
 
 /* What is in a ring needs nothing more from us; what waits for room does, while its reader lives.
  */
+static bool flushed(xyz_transport_t *transport, xyz_peer_t *peer)
+{
+    (void)transport;
+    xyz_segment_t *segment = peer->shm != NULL ? peer->shm->segment : NULL;
+    return segment == NULL || !xyz_lane_has_work(peer) || segment->closed ||
+           xyz_segment_is_orphaned(segment);
+}
+
 static bool drained(xyz_transport_t *transport)
 {
     xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
     shm->segment->closed = true;
     for (xyz_node_t *node = shm->engine->waiting_peers.first; node != NULL; node = node->next) {
-        const xyz_shm_peer_t *state = XYZ_OWNER(node, xyz_peer_t, waiting)->shm;
-        if (state != NULL && state->segment != NULL && !state->segment->closed) {
+        if (!flushed(transport, XYZ_OWNER(node, xyz_peer_t, waiting))) {
             return false;
         }
     }
@@ -150,6 +157,7 @@ xyz_transport_t *xyz_shm_open(xyz_engine_t *engine)
     xyz_shm_t *shm = xyz_alloc_zeros(engine, sizeof(*shm));
     shm->transport = (xyz_transport_t){.reach = reach,
                                        .poll = xyz_shm_poll,
+                                       .flushed = flushed,
                                        .drained = drained,
                                        .close = close_transport,
                                        .arm = arm,

@@ -31,7 +31,7 @@ XYZ_INLINE void xyz_tagged_receive(xyz_engine_t *engine, xyz_receive_t *receive,
 {
     xyz_matcher_t *matcher = &engine->tagged->matcher;
     xyz_arrival_t *arrival =
-        matcher->oldest != NULL ? xyz_tagged_probe(engine, wanted, true) : NULL;
+        matcher->stored.first != NULL ? xyz_tagged_probe(engine, wanted, true) : NULL;
     if (arrival != NULL) {
         xyz_tagged_receive_arrival(receive, arrival);
         return;

@@ -84,10 +84,7 @@ static void index_message(xyz_matcher_t *matcher, xyz_unexpected_t *message, uns
 void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message, xyz_envelope_t envelope)
 {
     message->entries[0].key = envelope;
-    message->newer = NULL;
-    message->older = matcher->newest;
-    *(matcher->newest != NULL ? &matcher->newest->newer : &matcher->oldest) = message;
-    matcher->newest = message;
+    xyz_list_append(&matcher->stored, &message->item);
     for (unsigned pattern = 0; matcher->indexed >> pattern != 0; pattern++) {
         index_message(matcher, message, pattern);
     }
@@ -95,12 +92,14 @@ void xyz_match_store(xyz_matcher_t *matcher, xyz_unexpected_t *message, xyz_enve
 
 void xyz_match_remove(xyz_matcher_t *matcher, xyz_unexpected_t *message)
 {
-    *(message->older != NULL ? &message->older->newer : &matcher->oldest) = message->newer;
-    *(message->newer != NULL ? &message->newer->older : &matcher->newest) = message->older;
+    xyz_list_remove(&matcher->stored, &message->item);
     for (unsigned pattern = 0; matcher->indexed >> pattern != 0; pattern++) {
         if (is_indexed(matcher, message, pattern)) {
             xyz_index_remove(&matcher->unexpected, &message->entries[pattern]);
         }
+    }
+    if (matcher->stored.first == NULL) {
+        matcher->indexed = 1;
     }
 }
 
@@ -109,9 +108,8 @@ xyz_unexpected_t *xyz_match_find(xyz_matcher_t *matcher, xyz_envelope_t wanted)
     unsigned pattern = xyz_pattern(wanted);
     if (!(matcher->indexed >> pattern & 1)) {
         matcher->indexed |= 1U << pattern;
-        for (xyz_unexpected_t *message = matcher->oldest; message != NULL;
-             message = message->newer) {
-            index_message(matcher, message, pattern);
+        for (xyz_item_t *item = matcher->stored.first; item != NULL; item = item->next) {
+            index_message(matcher, XYZ_OWNER(item, xyz_unexpected_t, item), pattern);
         }
     }
     xyz_entry_t *entry = *xyz_index_place(&matcher->unexpected, wanted);

@@ -4,10 +4,11 @@
  * indexed as written, and a message looks up the patterns in use and takes the earliest receive.
  * Messages mostly come in the order of their receives, so those first wait in a plain queue and are
  * indexed only when a message passes the first of them by. Unexpected messages are indexed once for
- * each pattern that has been asked for. */
+ * each pattern that has been asked for since there last was none. */
 #ifndef XYZ_TAGGED_MATCH_H
 #define XYZ_TAGGED_MATCH_H
 
+#include "engine/core/list.h"
 #include "engine/core/queue.h"
 #include "engine/tagged/index.h"
 
@@ -19,10 +20,9 @@ typedef struct {
     uint64_t order;
 } xyz_posted_t;
 
-typedef struct xyz_unexpected {
+typedef struct {
     xyz_entry_t entries[XYZ_PATTERNS]; /* the first one's key is the envelope */
-    struct xyz_unexpected *newer;
-    struct xyz_unexpected *older;
+    xyz_item_t item;
 } xyz_unexpected_t;
 
 typedef struct {
@@ -31,9 +31,8 @@ typedef struct {
     uint64_t next_order;
     size_t patterns[XYZ_PATTERNS]; /* how many of each are in the index */
     xyz_index_t unexpected;
-    unsigned indexed; /* a bit for each pattern */
-    xyz_unexpected_t *oldest;
-    xyz_unexpected_t *newest;
+    unsigned indexed;  /* a bit for each pattern */
+    xyz_list_t stored; /* the unexpected messages, oldest first */
 } xyz_matcher_t;
 
 bool xyz_matcher_open(xyz_matcher_t *matcher);

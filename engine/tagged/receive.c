@@ -94,6 +94,8 @@ static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void
         state->arrival = NULL;
         if (receive != NULL) {
             finish(peer, receive);
+        } else if (XYZ_UNLIKELY(arrival->is_dropped)) {
+            xyz_store_drop(arrival);
         }
     }
 }
@@ -128,7 +130,7 @@ XYZ_NOINLINE static void on_any_eager(xyz_peer_t *peer, unsigned kind, const voi
         assign(receive, xyz_head_envelope(&head), xyz_head_length(&head), head.send);
     }
     state->receive = receive;
-    state->arrival = receive == NULL ? xyz_store_add(peer, &head, NULL) : NULL;
+    state->arrival = receive == NULL ? xyz_store_add(peer, &head) : NULL;
     state->received = 0;
     take_fragment(peer, state, data, length);
     owe_credit(state, xyz_head_length(&head));
@@ -167,15 +169,18 @@ static void on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, siz
 
 static void on_offer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
-    (void)kind;
     xyz_offer_t offer;
+    bool is_withheld = kind == XYZ_KIND_OFFER_WITHHELD;
     xyz_message_head(peer, &offer, sizeof(offer), data, length);
+    if (is_withheld && offer.handle.length > XYZ_EAGER_MAX) {
+        xyz_peer_fail_packet(peer, "a withheld message that is too long");
+    }
     xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&offer.head));
     if (receive != NULL) {
         assign(receive, xyz_head_envelope(&offer.head), offer.handle.length, offer.head.send);
         fetch(peer, receive, &offer.handle);
     } else {
-        xyz_store_add(peer, &offer.head, &offer.handle);
+        xyz_store_add_offer(peer, &offer, is_withheld);
     }
 }
 
@@ -184,18 +189,30 @@ static void on_cancel(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
 {
     (void)kind;
     xyz_id_t send;
-    xyz_matcher_t *matcher = &peer->engine->tagged->matcher;
     xyz_message_head(peer, &send, sizeof(send), data, length);
-    for (xyz_unexpected_t *message = matcher->newest; message != NULL; message = message->older) {
-        xyz_arrival_t *arrival = XYZ_OWNER(message, xyz_arrival_t, match);
-        if (arrival->peer == peer && arrival->send == send &&
-            arrival != xyz_tagged_peer(peer)->arrival) {
-            xyz_match_remove(matcher, message);
-            xyz_store_free(arrival);
-            xyz_lane_post(peer, XYZ_KIND_CANCELLED, &send, sizeof(send));
-            return;
-        }
+    xyz_arrival_t *arrival = xyz_store_find_send(peer, send);
+    if (arrival != NULL) {
+        xyz_store_take(arrival);
+        xyz_store_drop(arrival);
     }
+}
+
+static void assign_arrival(xyz_receive_t *receive, const xyz_arrival_t *arrival)
+{
+    assign(receive, xyz_arrival_envelope(arrival), arrival->length, arrival->send);
+}
+
+void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *offer)
+{
+    assign_arrival(receive, offer);
+    fetch(offer->peer, receive, &xyz_arrival_offer(offer)->handle);
+}
+
+void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data)
+{
+    assign_arrival(receive, arrival);
+    xyz_buffer_store(arrival->peer->engine, &receive->buffer, 0, data, arrival->length);
+    finish(arrival->peer, receive);
 }
 
 void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
@@ -203,44 +220,46 @@ void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
     xyz_peer_t *peer = arrival->peer;
     xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
 
-    receive->cancelled = false;
-    assign(receive, xyz_arrival_envelope(arrival), arrival->length, arrival->send);
-    if (arrival->is_offer) {
-        xyz_handle_t handle;
-        memcpy(&handle, arrival->data, sizeof(handle));
-        fetch(peer, receive, &handle);
+    receive->cancelled = receive->is_posted = false;
+    if (XYZ_UNLIKELY(arrival->form == XYZ_ARRIVAL_PULLED)) {
+        xyz_pull_hand_over(arrival, receive);
+        return;
+    }
+    if (arrival->form == XYZ_ARRIVAL_OFFER) {
+        xyz_tagged_fetch(receive, arrival);
     } else if (state->arrival == arrival) { /* its other fragments go straight to the receive */
+        assign_arrival(receive, arrival);
         xyz_buffer_store(peer->engine, &receive->buffer, 0, arrival->data, state->received);
         state->arrival = NULL;
         state->receive = receive;
     } else {
-        xyz_buffer_store(peer->engine, &receive->buffer, 0, arrival->data, arrival->length);
-        finish(peer, receive);
+        xyz_tagged_deliver(receive, arrival, arrival->data);
     }
     xyz_store_free(arrival);
 }
 
 xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, xyz_envelope_t wanted, bool take)
 {
-    xyz_matcher_t *matcher = &engine->tagged->matcher;
-    xyz_unexpected_t *message = xyz_match_find(matcher, wanted);
+    xyz_unexpected_t *message = xyz_match_find(&engine->tagged->matcher, wanted);
     if (message == NULL) {
         return NULL;
     }
+    xyz_arrival_t *arrival = XYZ_OWNER(message, xyz_arrival_t, match);
     if (take) {
-        xyz_match_remove(matcher, message);
+        xyz_store_take(arrival);
     }
-    return XYZ_OWNER(message, xyz_arrival_t, match);
+    return arrival;
 }
 
-void xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive)
+bool xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive)
 {
-    if (receive->is_posted) {
-        xyz_match_withdraw(&engine->tagged->matcher, &receive->posted);
-        assign(receive, receive->posted.entry.key, 0, 0);
-        receive->cancelled = true;
-        complete(engine, receive);
+    if (!receive->is_posted) {
+        return false;
     }
+    xyz_match_withdraw(&engine->tagged->matcher, &receive->posted);
+    assign(receive, receive->posted.entry.key, 0, 0);
+    receive->cancelled = true;
+    return true;
 }
 
 void xyz_tagged_open_receives(xyz_engine_t *engine)
@@ -249,5 +268,6 @@ void xyz_tagged_open_receives(xyz_engine_t *engine)
     engine->handlers[XYZ_KIND_EAGER_SYNC] = on_any_eager;
     engine->handlers[XYZ_KIND_EAGER_MORE] = on_eager_more;
     engine->handlers[XYZ_KIND_OFFER] = on_offer;
+    engine->handlers[XYZ_KIND_OFFER_WITHHELD] = on_offer;
     engine->handlers[XYZ_KIND_CANCEL] = on_cancel;
 }

@@ -1,7 +1,7 @@
 /* The sending side of tagged messages. */
 #include "engine/tagged/state.h"
 
-static void finish(xyz_send_t *send)
+static void release(xyz_send_t *send)
 {
     xyz_engine_t *engine = send->peer->engine;
     if (send->is_offer) {
@@ -12,7 +12,12 @@ static void finish(xyz_send_t *send)
     }
     send->state = XYZ_SEND_DONE;
     xyz_trace(send->peer, XYZ_TRACE_SEND, send->buffer.length, NULL);
-    xyz_complete(engine, &send->done);
+}
+
+static void finish(xyz_send_t *send)
+{
+    release(send);
+    xyz_complete(send->peer->engine, &send->done);
 }
 
 static xyz_eager_head_t make_head(xyz_send_t *send)
@@ -31,7 +36,11 @@ static bool send_offer(xyz_send_t *send)
         xyz_region_open(peer->engine, &send->region, &send->buffer, XYZ_ACCESS_REMOTE_READ, peer);
     }
     xyz_offer_t offer = {make_head(send), send->region.handle};
-    xyz_message_t message = {.kind = XYZ_KIND_OFFER, .head = &offer, .head_length = sizeof(offer)};
+    bool is_withheld =
+        !send->synchronous && send->buffer.length <= peer->engine->config.eager_limit;
+    xyz_message_t message = {.kind = is_withheld ? XYZ_KIND_OFFER_WITHHELD : XYZ_KIND_OFFER,
+                             .head = &offer,
+                             .head_length = sizeof(offer)};
     return peer->send(peer, &message);
 }
 
@@ -81,7 +90,7 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
         if (!(offer ? send_offer(send) : send_eagerly(send))) {
             return first ? XYZ_BLOCKED : XYZ_YIELDED;
         }
-        xyz_queue_pop(&state->sends);
+        xyz_list_remove(&state->sends, &send->queued);
         send->state = XYZ_SEND_AWAITING;
         if (send->id == 0) {
             finish(send);
@@ -90,11 +99,13 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
         }
     }
     state->is_enqueued = false;
+    peer->awaits_credit = state->sends.first != NULL;
     return XYZ_SENT;
 }
 
 static void push_sends(xyz_tagged_peer_t *state)
 {
+    state->peer->awaits_credit = false;
     if (!state->is_enqueued && state->sends.first != NULL) {
         state->is_enqueued = true;
         state->waiter.resume = resume_sends;
@@ -110,22 +121,40 @@ void xyz_tagged_send(xyz_peer_t *peer, xyz_send_t *send)
     send->peer = peer;
     send->sent = 0;
     send->id = 0;
-    xyz_queue_push(&state->sends, &send->queued);
+    xyz_list_append(&state->sends, &send->queued);
     push_sends(state);
 }
 
-void xyz_tagged_cancel_send(xyz_send_t *send)
+/* Takes a message back out of the rank's own store, unless a receive has it. */
+static bool take_back(const xyz_send_t *send)
 {
-    if (send->state == XYZ_SEND_QUEUED) {
-        xyz_tagged_peer_t *state = send->peer->tagged;
-        xyz_queue_remove(&state->sends, &send->queued);
-        send->cancelled = true;
-        finish(send);
-        push_sends(state);
-    } else if (send->state == XYZ_SEND_AWAITING && !send->cancel_wanted) {
-        ask_to_cancel(send);
+    xyz_arrival_t *arrival = xyz_store_find_send(send->peer, send->id);
+    if (arrival != NULL) {
+        xyz_store_take(arrival);
+        xyz_store_free(arrival);
     }
+    return arrival != NULL;
+}
+
+bool xyz_tagged_cancel_send(xyz_send_t *send)
+{
+    xyz_peer_t *peer = send->peer;
+    bool is_new = !send->cancel_wanted;
     send->cancel_wanted = true;
+    if (send->state == XYZ_SEND_QUEUED) {
+        xyz_list_remove(&peer->tagged->sends, &send->queued);
+        push_sends(peer->tagged);
+    } else if (send->state != XYZ_SEND_AWAITING || !is_new) {
+        return false;
+    } else if (!xyz_peer_is_self(peer)) {
+        ask_to_cancel(send);
+        return false;
+    } else if (!take_back(send)) {
+        return false;
+    }
+    send->cancelled = true;
+    release(send);
+    return true;
 }
 
 static void on_answer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)

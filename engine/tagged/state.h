@@ -46,7 +46,7 @@ typedef struct {
 /* Every peer that has been spoken to has one, so it is packed tightly. */
 typedef struct xyz_tagged_peer {
     /* As a sender. */
-    xyz_queue_t sends; /* in MPI's order; only the first may be partly sent */
+    xyz_list_t sends; /* in MPI's order; only the first may be partly sent */
     xyz_waiter_t waiter;
     uint32_t credit;
     uint16_t at_once; /* shorter messages are eager and one fragment; 0 while tracing */
@@ -65,10 +65,27 @@ typedef struct xyz_tagged_peer {
 
 _Static_assert(XYZ_EAGER_MAX - 1 <= UINT16_MAX, "a part of an eager message must fit `received`");
 
+/* What the store keeps of a message whose payload is still with its sender. */
+typedef struct {
+    xyz_handle_t handle;
+    xyz_item_t withheld;   /* while it is XYZ_ARRIVAL_WITHHELD */
+    struct xyz_pull *pull; /* once it is XYZ_ARRIVAL_PULLED */
+} xyz_stored_offer_t;
+
 typedef struct xyz_tagged {
     xyz_matcher_t matcher;
+    xyz_index_t by_send; /* stored messages that their senders can cancel */
     size_t stored_bytes;
+    size_t allowance; /* unexpected_limit, and what the store has grown by since it was full */
     xyz_queue_t told_full;
+
+    /* See withheld.c. */
+    xyz_list_t withheld;
+    uint64_t last_idle_ms;
+    unsigned stalled_ms;
+    size_t bytes_at_stall;
+    bool has_grown;
+    bool has_warned;
 } xyz_tagged_t;
 
 xyz_tagged_peer_t *xyz_tagged_peer_create(xyz_peer_t *peer);
@@ -86,13 +103,47 @@ XYZ_INLINE size_t xyz_eager_head_length(bool synchronous)
 /* send.c */
 void xyz_tagged_open_sends(xyz_engine_t *engine);
 
+XYZ_INLINE xyz_stored_offer_t *xyz_arrival_offer(xyz_arrival_t *arrival)
+{
+    return (xyz_stored_offer_t *)arrival->data;
+}
+
 /* receive.c */
 void xyz_tagged_open_receives(xyz_engine_t *engine);
 
+/* Gives a receive an offer's payload, and answers its sender. */
+void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *offer);
+
+/* Gives a receive a whole payload, and completes it. */
+void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data);
+
 /* store.c: unexpected messages, and the credit that bounds them */
-xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head,
-                             const xyz_handle_t *offer);
+xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head);
+void xyz_store_add_offer(xyz_peer_t *peer, const xyz_offer_t *offer, bool is_withheld);
+
+/* Puts it out of reach of receives and of its sender's cancel. */
+void xyz_store_take(xyz_arrival_t *arrival);
+
+/* For a message that has been taken. The second ends a send that awaits it, as cancelled. */
 void xyz_store_free(xyz_arrival_t *arrival);
+void xyz_store_drop(xyz_arrival_t *arrival);
+
+/* The stored message of that send, or NULL if it has been taken. */
+xyz_arrival_t *xyz_store_find_send(const xyz_peer_t *peer, xyz_id_t send);
+
+/* Puts a withheld message out of reach of its sender's cancel, and counts its payload as stored. */
+void xyz_store_admit(xyz_arrival_t *arrival);
+
 void xyz_store_send_credit(xyz_tagged_peer_t *state);
+
+/* Lets the senders that were told of a full store send eagerly again. */
+void xyz_store_reopen(xyz_tagged_t *tagged);
+
+/* withheld.c */
+void xyz_tagged_open_withheld(xyz_engine_t *engine);
+
+/* Ends a pulled message that has been taken, once its payload is here. `receive` gets
+ * it, unless that is NULL. */
+void xyz_pull_hand_over(xyz_arrival_t *arrival, xyz_receive_t *receive);
 
 #endif

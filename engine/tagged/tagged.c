@@ -5,20 +5,25 @@
 void xyz_tagged_open(xyz_engine_t *engine)
 {
     engine->tagged = xyz_alloc_zeros(engine, sizeof(*engine->tagged));
-    if (!xyz_matcher_open(&engine->tagged->matcher)) {
+    engine->tagged->allowance = engine->config.unexpected_limit;
+    if (!xyz_matcher_open(&engine->tagged->matcher) || !xyz_index_open(&engine->tagged->by_send)) {
         xyz_fail_no_memory(engine);
     }
     xyz_tagged_open_sends(engine);
     xyz_tagged_open_receives(engine);
+    xyz_tagged_open_withheld(engine);
 }
 
 void xyz_tagged_close(xyz_engine_t *engine)
 {
     xyz_matcher_t *matcher = &engine->tagged->matcher;
-    while (matcher->oldest != NULL) {
-        xyz_unexpected_t *message = matcher->oldest;
-        matcher->oldest = message->newer;
-        free(XYZ_OWNER(message, xyz_arrival_t, match));
+    for (xyz_item_t *item = matcher->stored.first, *next; item != NULL; item = next) {
+        xyz_arrival_t *arrival = XYZ_OWNER(item, xyz_arrival_t, match.item);
+        next = item->next;
+        if (arrival->form == XYZ_ARRIVAL_PULLED) {
+            free(xyz_arrival_offer(arrival)->pull);
+        }
+        free(arrival);
     }
     for (size_t i = 0; i < engine->peers.size; i++) {
         xyz_peer_t *peer = engine->peers.cells[i];
@@ -27,6 +32,7 @@ void xyz_tagged_close(xyz_engine_t *engine)
         }
     }
     xyz_matcher_close(matcher);
+    xyz_index_close(&engine->tagged->by_send);
     free(engine->tagged);
 }
 
@@ -45,17 +51,14 @@ void xyz_tagged_describe(const xyz_engine_t *engine, FILE *out)
 {
     const xyz_matcher_t *matcher = &engine->tagged->matcher;
     size_t posted = xyz_queue_length(&matcher->recent);
-    size_t unexpected = 0;
+    size_t unexpected = xyz_list_length(&matcher->stored);
     for (size_t i = 0; i < XYZ_PATTERNS; i++) {
         posted += matcher->patterns[i];
     }
-    for (const xyz_unexpected_t *message = matcher->oldest; message != NULL;
-         message = message->newer) {
-        unexpected++;
-    }
     fprintf(out, "  %zu receives posted, %zu unexpected messages", posted, unexpected);
-    if (matcher->oldest != NULL) {
-        xyz_envelope_t first = matcher->oldest->entries[0].key;
+    if (unexpected != 0) {
+        xyz_envelope_t first =
+            xyz_arrival_envelope(XYZ_OWNER(matcher->stored.first, xyz_arrival_t, match.item));
         fprintf(out, ", the oldest from source %d with tag %d", xyz_envelope_source(first),
                 (int)first.tag);
     }
@@ -71,6 +74,6 @@ void xyz_tagged_describe_peer(const xyz_peer_t *peer, FILE *out)
                     ((const xyz_send_t *)ids->entries[i].object)->peer == peer;
     }
     fprintf(out, ", %zu sends queued, %zu awaiting their receive%s",
-            xyz_queue_length(&peer->tagged->sends), awaiting,
+            xyz_list_length(&peer->tagged->sends), awaiting,
             peer->tagged->is_full ? ", its store is full" : "");
 }

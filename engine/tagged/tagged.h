@@ -8,6 +8,8 @@
 #include "engine/core/transfer.h"
 #include "engine/tagged/match.h"
 
+#include <stdalign.h>
+
 typedef struct {
     /* Set by the caller. */
     xyz_done_t done;
@@ -21,7 +23,7 @@ typedef struct {
     bool is_offer;
     bool cancel_wanted;
     enum { XYZ_SEND_QUEUED, XYZ_SEND_FLOWING, XYZ_SEND_AWAITING, XYZ_SEND_DONE } state;
-    xyz_node_t queued;
+    xyz_item_t queued;
     xyz_peer_t *peer;
     size_t sent;
     xyz_id_t id; /* if the receiver is to answer */
@@ -47,15 +49,25 @@ typedef struct {
 /* A message that came before its receive. */
 typedef struct {
     xyz_unexpected_t match;
+    xyz_entry_t by_send; /* while its sender can cancel it */
     xyz_peer_t *peer;
     size_t length;
     xyz_id_t send; /* to answer to, or 0 */
-    bool is_offer;
-    char data[]; /* the payload, or the handle of an offer */
+    enum {
+        XYZ_ARRIVAL_EAGER,    /* `data` is the payload */
+        XYZ_ARRIVAL_OFFER,    /* `data` is an xyz_stored_offer_t, as for the next two */
+        XYZ_ARRIVAL_WITHHELD, /* it would have been eager, but the store was full */
+        XYZ_ARRIVAL_PULLED,   /* it was withheld, and the store has fetched it or is doing so */
+    } form;
+    bool is_dropped; /* it goes as soon as the rest of it has come */
+    alignas(uint64_t) char data[];
 } xyz_arrival_t;
 
 void xyz_tagged_open(xyz_engine_t *engine);
-void xyz_tagged_close(xyz_engine_t *engine); /* the engine calls this as it ends */
+
+/* The engine calls these: as it ends, and now and then while it finds nothing to do. */
+void xyz_tagged_close(xyz_engine_t *engine);
+void xyz_tagged_idle(xyz_engine_t *engine);
 
 /* For xyz_report_state. */
 void xyz_tagged_describe(const xyz_engine_t *engine, FILE *out);
@@ -69,9 +81,15 @@ void xyz_tagged_send(xyz_peer_t *peer, xyz_send_t *send);
 xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, xyz_envelope_t wanted, bool take);
 void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival);
 
-/* The request still completes, with `cancelled` set unless it was too late. */
-void xyz_tagged_cancel_send(xyz_send_t *send);
-void xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive);
+/* Drops the stored messages of a context, but for the library's own. A send that awaits its
+ * receive there completes as cancelled. */
+void xyz_tagged_drop_context(xyz_engine_t *engine, uint32_t context);
+
+/* True if the request is cancelled now: the caller must then run its `done`, unlocked. Otherwise it
+ * completes as usual, though a send to another rank may yet do so with `cancelled` set. Before a
+ * send to the rank itself is cancelled, xyz_engine_flush must have delivered it. */
+bool xyz_tagged_cancel_send(xyz_send_t *send);
+bool xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive);
 
 static inline xyz_envelope_t xyz_arrival_envelope(const xyz_arrival_t *arrival)
 {

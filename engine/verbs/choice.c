@@ -1,9 +1,12 @@
 #include "engine/verbs/choice.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <strings.h>
 
-static bool matches(const xyz_filter_t *filter, const xyz_candidate_t *candidate)
+static unsigned matches(const xyz_filter_t *filter, const xyz_candidate_t *candidate)
 {
+    unsigned entries = 0;
     for (size_t i = 0; i < filter->count; i++) {
         const xyz_filter_item_t *item = &filter->items[i];
         bool named = strcasecmp(item->name, candidate->device) == 0 ||
@@ -11,15 +14,68 @@ static bool matches(const xyz_filter_t *filter, const xyz_candidate_t *candidate
         if (item->name[0] == '\0'
                 ? xyz_gid_in_subnet(candidate->gid.bytes, item->subnet, item->prefix)
                 : named && (item->port == 0 || item->port == candidate->port)) {
-            return true;
+            entries |= 1U << i;
         }
     }
-    return false;
+    return entries;
+}
+
+unsigned xyz_filter_strays(const xyz_filter_t *filter, const xyz_candidates_t *all)
+{
+    unsigned strays = (1U << filter->count) - 1;
+    for (size_t i = 0; i < all->count; i++) {
+        strays &= ~matches(filter, &all->items[i]);
+    }
+    return strays;
+}
+
+__attribute__((format(printf, 2, 3))) static void append(char text[XYZ_PORT_TEXT],
+                                                         const char *format, ...)
+{
+    size_t used = strlen(text);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text + used, XYZ_PORT_TEXT - used, format, values);
+    va_end(values);
+}
+
+void xyz_describe_entries(const xyz_filter_t *filter, unsigned entries, char text[XYZ_PORT_TEXT])
+{
+    text[0] = '\0';
+    for (size_t i = 0; i < filter->count; i++) {
+        if (entries >> i & 1) {
+            append(text, "%s\"%s\"", text[0] != '\0' ? ", " : "", filter->items[i].text);
+        }
+    }
 }
 
 static bool same_port(const xyz_candidate_t *a, const xyz_candidate_t *b)
 {
     return a->port == b->port && strcmp(a->device, b->device) == 0;
+}
+
+void xyz_describe_ports(const xyz_candidates_t *all, char text[XYZ_PORT_TEXT])
+{
+    snprintf(text, XYZ_PORT_TEXT, "%s", all->count == 0 ? "none" : "");
+    for (const xyz_candidate_t *at = all->items; at < all->items + all->count; at++) {
+        if (at == all->items || !same_port(at, at - 1)) {
+            append(text, "%s%s:%u", at != all->items ? ", " : "", at->device, at->port);
+            append(text, at->interface[0] != '\0' ? " (%s)" : "%s", at->interface);
+        }
+    }
+}
+
+void xyz_explain_strays(const xyz_candidates_t *all, char reason[XYZ_PORT_TEXT])
+{
+    const xyz_filter_t *include = &all->config->include;
+    unsigned strays = xyz_filter_strays(include, all);
+    char entries[XYZ_PORT_TEXT];
+    char ports[XYZ_PORT_TEXT];
+    if (strays != 0 && all->count != 0) {
+        xyz_describe_entries(include, strays, entries);
+        xyz_describe_ports(all, ports);
+        append(reason, "; %s matches none of %s", entries, ports);
+    }
 }
 
 /* Excluding a subnet excludes its interface, which would else stay in by its link-local GID. */

@@ -27,6 +27,16 @@ typedef struct {
     unsigned max_rails; /* that the parameter and the locked memory allow; at least 1 */
 } xyz_candidates_t;
 
+/* A bit for each entry of if_include or if_exclude that matches no candidate. */
+unsigned xyz_filter_strays(const xyz_filter_t *filter, const xyz_candidates_t *all);
+
+/* For messages: a list's entries that have those bits, and all the ports. */
+void xyz_describe_entries(const xyz_filter_t *filter, unsigned entries, char text[XYZ_PORT_TEXT]);
+void xyz_describe_ports(const xyz_candidates_t *all, char text[XYZ_PORT_TEXT]);
+
+/* Adds to the reason for having no port any entries of if_include that match none. */
+void xyz_explain_strays(const xyz_candidates_t *all, char reason[XYZ_PORT_TEXT]);
+
 /* Why a candidate cannot be used, or NULL. */
 const char *xyz_candidate_fault(const xyz_candidates_t *all, const xyz_candidate_t *candidate);
 

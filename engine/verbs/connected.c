@@ -92,7 +92,44 @@ static bool post_copy(xyz_flow_t *flow, const xyz_packet_t *packet, size_t lengt
     return true;
 }
 
-const xyz_link_ops_t xyz_connected_ops = {.room = room, .post = post, .post_copy = post_copy};
+static void ack_when_able(xyz_flow_t *flow)
+{
+    xyz_link_of(flow)->verbs->owes_acks = true;
+}
+
+XYZ_RARE static void send_owed_acks(xyz_verbs_t *verbs)
+{
+    verbs->owes_acks = false;
+    for (xyz_node_t *node = verbs->flows.active.first; node != NULL; node = node->next) {
+        xyz_flow_t *flow = XYZ_OWNER(node, xyz_flow_t, active);
+        if (flow->is_plain && flow->ack_now && !xyz_flow_send_ack(flow, 0)) {
+            verbs->owes_acks = true;
+        }
+    }
+}
+
+/* The card's word frees a slot, where an acknowledgement would need that peer to be in MPI. */
+static void reclaim(xyz_flow_t *starved)
+{
+    xyz_verbs_t *verbs = xyz_link_of(starved)->verbs;
+    if (verbs->reclaimed_at == verbs->polls) {
+        return;
+    }
+    verbs->reclaimed_at = verbs->polls;
+    for (xyz_node_t *node = verbs->flows.active.first; node != NULL; node = node->next) {
+        xyz_flow_t *flow = XYZ_OWNER(node, xyz_flow_t, active);
+        if (flow->pooled != 0 && xyz_link_of(flow)->connection != NULL &&
+            xyz_connected_has_sent(xyz_link_of(flow))) {
+            xyz_flow_spill(flow);
+        }
+    }
+}
+
+const xyz_link_ops_t xyz_connected_ops = {.room = room,
+                                          .post = post,
+                                          .post_copy = post_copy,
+                                          .ack_when_able = ack_when_able,
+                                          .reclaim = reclaim};
 
 /* A write of nothing, which takes none of the peer's buffers. */
 bool xyz_connected_mark(xyz_link_t *link)
@@ -132,6 +169,9 @@ void xyz_connected_completed(xyz_verbs_t *verbs, const struct ibv_wc *completion
             xyz_flows_give_back(&verbs->flows, xyz_kept_of(xyz_queue_pop(&connection->copies)));
         } else if (work == XYZ_WORK_PIECE) {
             xyz_rdma_completed(connection, true);
+        }
+        if (XYZ_UNLIKELY(verbs->owes_acks)) {
+            send_owed_acks(verbs);
         }
     }
 }

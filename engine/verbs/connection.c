@@ -15,6 +15,20 @@ uint64_t xyz_cable_key(const xyz_route_t *route, unsigned transport)
     return xyz_hash(route->name, places, sizeof(places));
 }
 
+/* A lane needs one connection at a time, whichever of a rail's addresses it is on. So the cables
+ * from one rail to one peer share a place in the budget, and moving between them is never refused.
+ */
+typedef struct xyz_place {
+    uint64_t key;
+    unsigned cables;
+} xyz_place_t;
+
+static uint64_t place_key(const xyz_rail_t *rail, const xyz_route_t *route, unsigned transport)
+{
+    return xyz_hash(transport == XYZ_TRANSPORT_XRC ? route->rail.domain : route->name, &rail->index,
+                    sizeof(rail->index));
+}
+
 static bool open_queue_pair(xyz_connection_t *connection, unsigned receives)
 {
     xyz_rail_t *rail = connection->rail;
@@ -39,12 +53,16 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
     bool has_own_queue = transport != XYZ_TRANSPORT_XRC && rail->shared.srq == NULL;
     unsigned receives =
         xyz_rc_receives((unsigned)xyz_min(rail->address->window, route->rail.window));
-    if (!*has_place && ((is_optional && network->connections >= network->shape.max_qps) ||
-                        (has_own_queue && rail->own_queues >= rail->buffers.rc_limit))) {
+    uint64_t key = place_key(rail, route, transport);
+    xyz_place_t *place = xyz_map_get(&network->places, key);
+    bool is_new = place == NULL || place->cables == 0;
+    if (is_new && ((is_optional && network->connections >= network->shape.max_qps) ||
+                   (has_own_queue && rail->own_queues >= rail->buffers.rc_limit))) {
         errno = is_optional ? EDQUOT : ENOMEM;
         return NULL;
     }
-    xyz_connection_t *connection = calloc(1, sizeof(*connection));
+    place = xyz_map_ensure(&network->places, key, sizeof(*place));
+    xyz_connection_t *connection = place != NULL ? calloc(1, sizeof(*connection)) : NULL;
     if (connection == NULL) {
         return NULL;
     }
@@ -53,25 +71,29 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
                                      .epoch = epoch,
                                      .is_shared = transport == XYZ_TRANSPORT_XRC,
                                      .has_own_queue = has_own_queue,
-                                     .took_place = !*has_place};
+                                     .place = *has_place ? NULL : place};
     if (!open_queue_pair(connection, has_own_queue ? receives : 0)) {
         int error = errno;
         xyz_connection_destroy(connection);
         errno = error;
         return NULL;
     }
-    network->connections += connection->took_place;
-    rail->own_queues += connection->took_place && has_own_queue;
+    place->cables += !*has_place;
+    network->connections += is_new;
+    rail->own_queues += is_new && has_own_queue;
     rail->is_used = *has_place = true;
     return connection;
 }
 
 void xyz_connection_return_place(const xyz_connection_t *connection, bool *has_place)
 {
-    if (connection->took_place) {
+    if (connection->place == NULL) {
+        return;
+    }
+    *has_place = false;
+    if (--connection->place->cables == 0) {
         connection->rail->network->connections--;
         connection->rail->own_queues -= connection->has_own_queue;
-        *has_place = false;
     }
 }
 

@@ -13,7 +13,7 @@ typedef struct xyz_connection {
     uint32_t epoch;
     bool is_shared; /* XRC: it serves a whole node */
     bool has_own_queue;
-    bool took_place;
+    struct xyz_place *place; /* in the budget, if its cable took that for this connection */
     struct ibv_qp *qp;
 
     uint32_t posted;    /* requests, ever */

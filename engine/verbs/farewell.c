@@ -57,6 +57,14 @@ static bool has_delivered(xyz_link_t *link, uint64_t now, bool *is_lingering)
     return true;
 }
 
+bool xyz_verbs_flushed(xyz_transport_t *transport, xyz_peer_t *peer)
+{
+    (void)transport;
+    xyz_flow_t *flow = peer->flow;
+    return flow == NULL || flow->closed ||
+           (xyz_flow_flush(flow) && (xyz_link_of(flow)->is_for_acks || !xyz_lane_has_work(peer)));
+}
+
 bool xyz_verbs_drained(xyz_transport_t *transport)
 {
     xyz_verbs_t *verbs = xyz_verbs_of(transport);

@@ -21,14 +21,20 @@ static void post_nowhere(xyz_flow_t *flow, const xyz_packet_t *packet, size_t le
     (void)flow, (void)packet, (void)length;
 }
 
-static const xyz_link_ops_t detached_ops = {.room = no_room, .post = post_nowhere};
+static void seek_lane(xyz_flow_t *flow)
+{
+    xyz_link_t *link = xyz_link_of(flow);
+    if (!xyz_link_attach(link) && link->watch.next_call == 0 && !flow->closed) {
+        xyz_watch_call(link, xyz_milliseconds());
+    }
+}
+
+static const xyz_link_ops_t detached_ops = {
+    .room = no_room, .post = post_nowhere, .ack_when_able = seek_lane};
 
 static bool send_detached(xyz_peer_t *peer, xyz_message_t *message)
 {
-    xyz_link_t *link = xyz_link_wake(xyz_verbs_of(peer->engine->verbs), peer);
-    if (!xyz_link_attach(link) && link->watch.next_call == 0 && !link->flow.closed) {
-        xyz_watch_call(link, xyz_milliseconds());
-    }
+    seek_lane(&xyz_link_wake(xyz_verbs_of(peer->engine->verbs), peer)->flow);
     return xyz_flow_send(peer, message);
 }
 
@@ -167,6 +173,7 @@ static void destroy(xyz_link_t *link)
 {
     retire_path(link);
     xyz_flow_close(&link->flow);
+    free(link->segments);
     free(link->ways);
     free(link);
 }
@@ -256,6 +263,16 @@ xyz_link_t *xyz_link_meet(xyz_verbs_t *verbs, xyz_peer_t *peer)
     return link;
 }
 
+/* Sends what has waited for a lane. */
+static void resume(xyz_link_t *link)
+{
+    link->refusal = 0;
+    xyz_flow_pump(&link->flow);
+    if (link->flow.ack_now && !link->flow.closed) {
+        xyz_flow_send_ack(&link->flow, 0);
+    }
+}
+
 /* Datagrams that are still on their way are sent again, so the order holds. */
 static void use_connection(xyz_link_t *link, xyz_way_t *way, xyz_connection_t *connection)
 {
@@ -280,7 +297,7 @@ static void use_connection(xyz_link_t *link, xyz_way_t *way, xyz_connection_t *c
         link->watch.fruitless = 0;
     }
     use_ops(link, &xyz_connected_ops);
-    xyz_flow_pump(flow);
+    resume(link);
 }
 
 static bool open_path(xyz_link_t *link)
@@ -302,6 +319,7 @@ static bool open_path(xyz_link_t *link)
         link->key = way->route.key;
         link->qp = way->route.rail.datagram_qp;
         use_datagrams(link);
+        resume(link);
     }
     return link->path != NULL;
 }

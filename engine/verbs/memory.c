@@ -3,8 +3,6 @@
 
 #include <errno.h>
 
-#define PINS_MAX 4096 /* cards run out of keys, too */
-
 /* Read requests on iWARP are answered by writes, which need the right to. */
 static bool register_with(xyz_verbs_t *verbs, xyz_pin_t *pin, unsigned index)
 {
@@ -27,7 +25,7 @@ static xyz_pin_status_t add(xyz_registrar_t *registrar, void *base, size_t lengt
     xyz_verbs_t *verbs = XYZ_OWNER(registrar, xyz_verbs_t, registrar);
     xyz_counters_t *counters = &verbs->engine->counters;
     if (length > verbs->network.budget.user_bytes - verbs->pinned_bytes ||
-        verbs->pinned_count == PINS_MAX) {
+        verbs->pinned_count == XYZ_PINS_MAX) {
         return XYZ_PIN_FULL;
     }
     *pin = (xyz_pin_t){.base = base, .length = length, .access = access};

@@ -60,6 +60,7 @@ static void open_best(xyz_network_t *network, xyz_engine_t *engine, xyz_candidat
     size_t count = xyz_choose_ports(all, engine->host.node_rank, ports, &reason);
     if (count == 0) {
         snprintf(text, XYZ_PORT_TEXT, "%s", reason);
+        xyz_explain_strays(all, text);
         return;
     }
     if (lockable < xyz_budget_floor()) {
@@ -97,6 +98,9 @@ bool xyz_network_open(xyz_network_t *network, xyz_engine_t *engine)
         snprintf(engine->address.port_text, XYZ_PORT_TEXT,
                  "the RDMA device cannot be opened: check the permissions in /dev/infiniband");
     }
+    engine->address.strays =
+        (xyz_strays_t){(uint16_t)xyz_filter_strays(&engine->config.include, &all),
+                       (uint16_t)xyz_filter_strays(&engine->config.exclude, &all), all.count != 0};
     free(all.items);
     if (network->rail_count == 0) {
         xyz_network_close(network);
@@ -115,6 +119,7 @@ void xyz_network_close(xyz_network_t *network)
         xyz_rail_close(&network->rails[i]);
     }
     xyz_pool_close(&network->send_pool);
+    xyz_map_clear(&network->places);
     *network->address = (xyz_network_address_t){0};
 }
 

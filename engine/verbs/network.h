@@ -59,6 +59,7 @@ struct xyz_network {
     xyz_budget_t budget;
     xyz_pool_t send_pool;
     _Atomic uint32_t connections; /* places in the budget that are taken */
+    xyz_map_t places;             /* the service thread's; see connection.c */
     unsigned rail_count;
     xyz_rail_t rails[XYZ_RAILS];
 };

@@ -59,8 +59,8 @@ typedef struct {
 xyz_buffers_t xyz_choose_buffers(size_t bytes, unsigned offer, const xyz_shape_t *shape,
                                  unsigned max_queue, unsigned max_shared_queue);
 
-/* The window each way, an acknowledgement for each packet of ours, and a few for greetings,
- * goodbyes and the one in hand. So a sender never finds the queue empty, which iWARP cannot bear.
+/* The window each way, an acknowledgement for each packet of ours, two requests for one, a goodbye
+ * and the one in hand. So a sender never finds the queue empty, which iWARP cannot bear.
  */
 static inline unsigned xyz_rc_receives(unsigned window)
 {

@@ -63,7 +63,7 @@ typedef struct {
     bool knows_peer_ticks;
     bool is_peer_idle;
     bool is_answered;
-    bool is_suspect; /* nothing is awaited, but it may be dead */
+    bool is_suspect; /* nothing is awaited, but the peer or the lane's way may be dead */
 } xyz_watch_t;
 
 struct xyz_link {
@@ -78,6 +78,9 @@ struct xyz_link {
     xyz_connection_t *stopping; /* the last one, until the card is done with it */
     bool is_benched;   /* it may have blocked a shared connection; waits for the peer to poll */
     const char *fault; /* of the last one */
+    int refusal;       /* why one side will not make the next, as an errno value; or 0 */
+    uint64_t first_refusal; /* in milliseconds */
+    uint64_t last_refusal;
 
     /* The lane on datagrams. */
     struct ibv_ah *path;
@@ -86,6 +89,7 @@ struct xyz_link {
     uint32_t qp;
     uint8_t mtu;
     unsigned talk;
+    struct xyz_segments *segments; /* of the packet that is coming in several datagrams */
 
     xyz_way_t *ways; /* NULL after a rest, until they are needed */
     unsigned way_count;
@@ -110,8 +114,10 @@ struct xyz_verbs {
     xyz_peer_t *last_sender;
     unsigned polls;
     unsigned ticks;
-    uint64_t now;   /* of the last tick, in milliseconds */
-    bool is_behind; /* the last poll left completions unread */
+    uint64_t now;          /* of the last tick, in milliseconds */
+    bool is_behind;        /* the last poll left completions unread */
+    bool owes_acks;        /* for which a connection had no room */
+    unsigned reclaimed_at; /* `polls`, when slots of the pool were last looked for */
     xyz_map_t cables;
     size_t live;           /* connections */
     xyz_queue_t shared;    /* live XRC connections */
@@ -222,7 +228,8 @@ void xyz_watch_suspect_next(xyz_verbs_t *verbs);
 /* promotion.c */
 bool xyz_way_may_fall_back(const xyz_way_t *way);
 void xyz_way_refused(xyz_way_t *way, int error);
-bool xyz_link_promote(xyz_link_t *link); /* whether it is asking for a connection */
+bool xyz_link_is_refused(const xyz_link_t *link); /* just now */
+bool xyz_link_promote(xyz_link_t *link);          /* whether it is asking for a connection */
 
 /* poll.c */
 unsigned xyz_verbs_poll(xyz_transport_t *transport);
@@ -242,6 +249,7 @@ XYZ_INLINE xyz_link_t *xyz_link_from(xyz_verbs_t *verbs, const xyz_packet_t *pac
 }
 
 /* farewell.c */
+bool xyz_verbs_flushed(xyz_transport_t *transport, xyz_peer_t *peer);
 bool xyz_verbs_drained(xyz_transport_t *transport);
 
 /* memory.c */

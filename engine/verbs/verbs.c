@@ -89,6 +89,7 @@ xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
     verbs->transport =
         (xyz_transport_t){.reach = reach,
                           .poll = engine->trace != NULL ? xyz_verbs_poll_traced : xyz_verbs_poll,
+                          .flushed = xyz_verbs_flushed,
                           .drained = xyz_verbs_drained,
                           .close = close_transport,
                           .arm = xyz_verbs_arm,

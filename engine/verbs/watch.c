@@ -21,6 +21,7 @@
 #define SUSPECT_AFTER 1000
 
 #define QUICK_TRIES 8
+#define SUSPECT_REPEATS 3
 #define OUTLIVED_CALLS 3  /* a busy peer drops a hello now and then, which must move no lane */
 #define IDLE_PEER_TICKS 4 /* more than it may delay an acknowledgement */
 
@@ -42,7 +43,7 @@ static bool is_attached(const xyz_link_t *link)
 static bool awaits(const xyz_link_t *link)
 {
     return xyz_flow_unacked(&link->flow) != 0 || link->pieces != 0 ||
-           (link->flow.peer->backlog.first != NULL && !link->is_for_acks);
+           (xyz_lane_has_work(link->flow.peer) && !link->is_for_acks);
 }
 
 static void abandon(xyz_way_t *way, const char *fault)
@@ -81,6 +82,14 @@ void xyz_watch_broken(xyz_link_t *link, const char *fault)
     }
 }
 
+XYZ_NORETURN static void give_up(xyz_link_t *link, const char *topic, const char *detail)
+{
+    if (xyz_link_is_refused(link)) {
+        xyz_link_fail(link, "no queue pair", strerror(link->refusal));
+    }
+    xyz_link_fail(link, topic, detail);
+}
+
 /* Returns whether to go on calling. A peer that is only owed an acknowledgement may have left. */
 static bool account_for_pause(xyz_link_t *link)
 {
@@ -102,13 +111,14 @@ static bool account_for_pause(xyz_link_t *link)
     watch->stuck =
         watch->stuck >= STUCK_AFTER ? 0 : watch->stuck + (watch->is_peer_idle ? watch->pause : 0);
     watch->deaf += is_deaf ? watch->pause : 0;
-    watch->fruitless +=
-        watch->is_answered && !is_attached(link) && !link->is_benched ? watch->pause : 0;
+    /* A peer that computes may be unable to make a connection until it has ended the last. */
+    bool is_held_up = link->is_benched || (xyz_link_is_refused(link) && !watch->is_peer_idle);
+    watch->fruitless += watch->is_answered && !is_attached(link) && !is_held_up ? watch->pause : 0;
     engine->counters.connect_retries++;
     if (watch->silent >= timeout && (awaits(link) || watch->is_suspect)) {
         char seconds[16];
         snprintf(seconds, sizeof(seconds), "%u", engine->config.path_timeout);
-        xyz_link_fail(link, "no reply", seconds);
+        give_up(link, "no reply", seconds);
     }
     if (watch->deaf >= DEAF_AFTER) {
         watch->deaf = 0;
@@ -182,7 +192,6 @@ void xyz_watch_answered(xyz_way_t *way, uint32_t idle_ticks)
     uint32_t idle_for = watch->knows_peer_ticks ? idle_ticks - watch->peer_idle_ticks : 0;
     watch->knows_peer_ticks = watch->is_answered = true;
     watch->peer_idle_ticks = idle_ticks;
-    watch->is_suspect = false;
     if (idle_for >= IDLE_PEER_TICKS && idle_for <= INT32_MAX) {
         watch->is_peer_idle = true;
         xyz_flow_nudge(&link->flow);
@@ -211,14 +220,21 @@ void xyz_watch_answered(xyz_way_t *way, uint32_t idle_ticks)
             }
         }
     }
+    watch->is_suspect &= way != &link->ways[link->way];
     xyz_link_attach(link);
 }
 
 static void note_progress(xyz_link_t *link)
 {
     xyz_watch_t *watch = &link->watch;
-    const xyz_flow_t *flow = &link->flow;
+    xyz_flow_t *flow = &link->flow;
+    /* A peer that only repeats itself gets no acknowledgements, so our own route may be dead. */
+    if (watch->heard == flow->expected && flow->repeats >= SUSPECT_REPEATS) {
+        flow->repeats = 0;
+        watch->is_suspect = !flow->is_leaving;
+    }
     if (watch->heard != flow->expected) {
+        flow->repeats = 0;
         watch->heard = flow->expected;
         watch->silent = watch->idle_ticks = 0;
         watch->is_suspect = false;
@@ -249,8 +265,8 @@ void xyz_watch_tick(xyz_flow_t *flow)
     note_progress(link);
     if (watch->fruitless >=
         xyz_max((size_t)link->verbs->engine->config.path_timeout * 1000, LEAST_FRUITLESS)) {
-        xyz_link_fail(link, "connection broken",
-                      link->fault != NULL ? link->fault : "it cannot be set up");
+        give_up(link, "connection broken",
+                link->fault != NULL ? link->fault : "it cannot be set up");
     }
     bool has_lane = xyz_link_attach(link);
     bool is_busy = awaits(link) || xyz_flow_owes_ack(flow) || (flow->is_leaving && !link->has_left);

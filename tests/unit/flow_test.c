@@ -71,7 +71,7 @@ static void take(xyz_peer_t *peer, unsigned kind, const void *data, size_t lengt
 static int open_ranks(void **unused)
 {
     (void)unused;
-    static const xyz_link_ops_t ops = {room, post, post_copy, false};
+    static const xyz_link_ops_t ops = {.room = room, .post = post, .post_copy = post_copy};
     memset(links, 0, sizeof(links));
     memset(sent, 0, sizeof(sent));
     memset(received, 0, sizeof(received));
@@ -228,7 +228,8 @@ static void rewinding_resends_what_was_lost_and_doubles_nothing(void **unused)
 
 static void make_lossy(void)
 {
-    static const xyz_link_ops_t ops = {room, post, post_copy, true};
+    static const xyz_link_ops_t ops = {
+        .room = room, .post = post, .post_copy = post_copy, .is_lossy = true};
     for (unsigned from = 0; from < 2; from++) {
         xyz_flow_t *flow = &links[from][1 - from].flow;
         flow->link = &ops;

@@ -384,6 +384,32 @@ static void a_long_payload_is_written_whole_either_way(void **unused)
     }
 }
 
+static void *read_until_told(void *is_done)
+{
+    while (!*(atomic_bool *)is_done) {
+        xyz_engine_progress(world.engines[1]);
+    }
+    return NULL;
+}
+
+static void a_flush_waits_for_the_backlog(void **unused)
+{
+    (void)unused;
+    atomic_bool is_done = false;
+    pthread_t reader;
+    open_with_handler(2, count_message);
+    for (; sent[0][1] < 100; sent[0][1]++) {
+        xyz_lane_post(world_peer(0, 1), 0, scratch, sizeof(scratch));
+    }
+    pthread_create(&reader, NULL, read_until_told, &is_done);
+    xyz_engine_flush(world.engines[0], world_peer(0, 1)->name);
+    is_done = true;
+    pthread_join(reader, NULL);
+    world.is_computing[0] = true;
+    settle();
+    world.is_computing[0] = false;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -401,6 +427,7 @@ int main(void)
         TEST(the_lane_copies_when_attach_is_off),
         TEST(atomics_return_the_old_value_and_keep_their_width),
         TEST(a_completion_may_wait_for_a_later_one),
+        TEST(a_flush_waits_for_the_backlog),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -39,6 +39,12 @@ static void end_job(void *context, const char *topic,
     fail_msg("%s", world.failure);
 }
 
+static void warn(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
+{
+    (void)context, (void)topic, (void)arguments;
+    world.warnings++;
+}
+
 void world_configure(xyz_config_t *config, const char *settings)
 {
     char copy[512];
@@ -97,6 +103,7 @@ void world_start(unsigned rank, const char *node_name, const char *settings)
     xyz_host_t host = {.context = &pins[rank],
                        .lookup = lookup,
                        .fail = end_job,
+                       .warn = warn,
                        .pin = pin,
                        .unpin = unpin,
                        .unpin_all = unpin_all,
@@ -107,6 +114,7 @@ void world_start(unsigned rank, const char *node_name, const char *settings)
                        .node_ranks = world.node_ranks,
                        .job_ranks = world.job_ranks,
                        .job_folder = world.folder,
+                       .keeps_cpu = true,
                        .threads = &world.has_threads};
     world.engines[rank] = xyz_engine_create(&host, &config);
     world.addresses[rank] = world.engines[rank]->address;

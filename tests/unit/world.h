@@ -24,6 +24,7 @@ typedef struct {
     const char *folder;
     jmp_buf *catcher; /* where a failure goes, if one is expected */
     char failure[512];
+    unsigned warnings;
 } world_t;
 
 extern world_t world;

@@ -1,10 +1,21 @@
-/* Creates persistent sends. Most are pml/cm's, under the guard. But when cm starts one of
- * MPI_Bsend_init again, it sends its old copy of the data, or reads past the user's buffer. So the
- * request here takes its place, and starts a plain buffered send. */
-#include "mtl_xyz.h"
+/* A restarted MPI_Bsend_init sends its old copy of the data: under ob1 above the eager limit, and
+ * under cm, which may also read past the user's buffer. So the request here takes the PML's place,
+ * and starts a plain buffered send.
+ *
+ * Needed by 4.1, and by 5.0 up to 5.0.10. Built into both components. */
+#include "common_xyz/workarounds/workarounds.h"
 
+#include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/pml.h"
+
+/* Inside Open MPI's tree, a BTL is linked before libmpi and may be loaded without it. */
+#ifdef XYZ_BELOW_LIBMPI
+#pragma weak mca_pml
+#pragma weak ompi_request_f_to_c_table
+#pragma weak ompi_request_null
+#pragma weak ompi_request_t_class
+#endif
 
 typedef struct {
     ompi_request_t super;
@@ -13,16 +24,16 @@ typedef struct {
     ompi_datatype_t *datatype;
     int dest;
     int tag;
-} mca_mtl_xyz_buffered_t;
+} mca_common_xyz_buffered_t;
 
-static OBJ_CLASS_INSTANCE(mca_mtl_xyz_buffered_t, ompi_request_t, NULL, NULL);
+static OBJ_CLASS_INSTANCE(mca_common_xyz_buffered_t, ompi_request_t, NULL, NULL);
 
 static mca_pml_base_module_isend_init_fn_t create_other;
 
 static int start(size_t count, ompi_request_t **requests)
 {
     for (size_t i = 0; i < count; i++) {
-        const mca_mtl_xyz_buffered_t *send = (mca_mtl_xyz_buffered_t *)requests[i];
+        const mca_common_xyz_buffered_t *send = (mca_common_xyz_buffered_t *)requests[i];
         int status =
             mca_pml.pml_send(send->buffer, send->count, send->datatype, send->dest, send->tag,
                              MCA_PML_BASE_SEND_BUFFERED, send->super.req_mpi_object.comm);
@@ -36,7 +47,7 @@ static int start(size_t count, ompi_request_t **requests)
 
 static int destroy(ompi_request_t **request)
 {
-    mca_mtl_xyz_buffered_t *send = (mca_mtl_xyz_buffered_t *)*request;
+    mca_common_xyz_buffered_t *send = (mca_common_xyz_buffered_t *)*request;
     OBJ_RELEASE(send->super.req_mpi_object.comm);
     OMPI_DATATYPE_RELEASE(send->datatype);
     OMPI_REQUEST_FINI(&send->super);
@@ -50,19 +61,16 @@ static int create(const void *buffer, size_t count, ompi_datatype_t *datatype, i
                   ompi_request_t **request)
 {
     if (mode != MCA_PML_BASE_SEND_BUFFERED) {
-        int status = create_other(buffer, count, datatype, dest, tag, mode, comm, request);
-        if (status == OMPI_SUCCESS && !ompi_datatype_is_predefined(datatype)) {
-            mca_mtl_xyz_guard(*request);
-        }
-        return status;
+        return create_other(buffer, count, datatype, dest, tag, mode, comm, request);
     }
-    mca_mtl_xyz_buffered_t *send = OBJ_NEW(mca_mtl_xyz_buffered_t);
+    mca_common_xyz_buffered_t *send = OBJ_NEW(mca_common_xyz_buffered_t);
     if (send == NULL) {
         return OMPI_ERR_OUT_OF_RESOURCE;
     }
     OMPI_REQUEST_INIT(&send->super, true);
     send->super.req_type = OMPI_REQUEST_PML;
-    send->super.req_status = ompi_status_empty;
+    send->super.req_status =
+        (ompi_status_public_t){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
     send->super.req_start = start;
     send->super.req_free = destroy;
     send->super.req_mpi_object.comm = comm;
@@ -77,9 +85,11 @@ static int create(const void *buffer, size_t count, ompi_datatype_t *datatype, i
     return OMPI_SUCCESS;
 }
 
-void mca_mtl_xyz_take_persistent_sends(void)
+void mca_common_xyz_take_bsend_init(void)
 {
-    if (mca_pml.pml_isend_init != create) {
+    const mca_pml_base_module_t *volatile pml =
+        &mca_pml; /* NULL for a weak symbol that is absent */
+    if (pml != NULL && MCA_COMMON_XYZ_SIZE_FITS(ompi_request_t)) {
         create_other = mca_pml.pml_isend_init;
         mca_pml.pml_isend_init = create;
     }
