@@ -6,8 +6,11 @@
 #include <ftw.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
 
-#define HANG_MILLISECONDS 60000
+#define HANG_SECONDS 60
 
 typedef struct {
     xyz_node_t node;
@@ -23,7 +26,39 @@ static struct CMUnitTest tests[64];
 static size_t test_count;
 static xyz_queue_t messages;
 static unsigned pending[WORLD_MAX];
-static uint64_t deadline;
+static unsigned unsent;
+static time_t deadline;
+static _Thread_local struct timespec stopped_at; /* zeros while the clock runs */
+
+/* Stands in front of the C library's. */
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    *now = stopped_at;
+    return clock == CLOCK_MONOTONIC && now->tv_sec != 0
+               ? 0
+               : (int)syscall(SYS_clock_gettime, clock, now);
+}
+
+void stop_clock(bool stops)
+{
+    struct timespec now = {0};
+    if (stops) {
+        clock_gettime(CLOCK_MONOTONIC, &now);
+    }
+    stopped_at = now;
+}
+
+uint64_t first_seed(void)
+{
+    const char *wanted = getenv("FABRIC_SEED");
+    return wanted != NULL ? strtoull(wanted, NULL, 10) : 0;
+}
+
+uint64_t seed_count(void)
+{
+    const char *wanted = getenv("FABRIC_RUNS");
+    return wanted != NULL ? strtoull(wanted, NULL, 10) : 50;
+}
 
 void register_test(const char *name, void (*run)(void **))
 {
@@ -41,7 +76,7 @@ void cluster_start(unsigned rank, unsigned node, const char *settings)
 void cluster_open(const char *nodes, const char *first_cards, const char *cards,
                   const char *settings)
 {
-    deadline = xyz_milliseconds() + HANG_MILLISECONDS;
+    deadline = time(NULL) + HANG_SECONDS;
     world.node_ranks = 1;
     for (unsigned node = 0; node < 10; node++) {
         soft_set_cards(node, node == 0 ? first_cards : cards);
@@ -58,6 +93,7 @@ void cluster_end_job(void)
         free(xyz_queue_pop(&messages));
     }
     memset(pending, 0, sizeof(pending));
+    unsent = 0;
     memset(world.is_spawned, 0, sizeof(world.is_spawned));
     memset(world.is_computing, 0, sizeof(world.is_computing));
     for (unsigned node = 0; node < 10; node++) {
@@ -68,6 +104,9 @@ void cluster_end_job(void)
 int cluster_close(__attribute__((unused)) void **unused)
 {
     soft_set_faults((soft_faults_t){0});
+    stop_clock(false);
+    unsetenv("SOFT_MEMLOCK");
+    world.job_ranks = 0;
     cluster_end_job();
     return 0;
 }
@@ -81,6 +120,7 @@ static void finish(message_t *message)
 static void sent(xyz_done_t *done)
 {
     message_t *message = XYZ_OWNER(done, message_t, send.done);
+    unsent--;
     memset(message->bytes, 0xee, message->send.buffer.length);
     finish(message);
 }
@@ -110,6 +150,7 @@ void post_message(unsigned from, unsigned to, size_t length)
     fill(message->bytes, length, seed);
     xyz_queue_push(&messages, &message->node);
     pending[to]++;
+    unsent++;
     if (world.engines[to] != NULL) {
         xyz_tagged_receive(world.engines[to], &message->receive, envelope);
     }
@@ -128,7 +169,7 @@ void step(void)
     if (++steps % 64 == 0) {
         sched_yield();
     }
-    if (xyz_milliseconds() > deadline) {
+    if (time(NULL) > deadline) {
         for (unsigned rank = 0; rank < world.count; rank++) {
             if (world.engines[rank] != NULL) {
                 xyz_report_state(world.engines[rank], stderr);
@@ -144,6 +185,13 @@ void settle(void)
         while (pending[to] != 0) {
             step();
         }
+    }
+}
+
+void settle_sends(void)
+{
+    while (unsent != 0) {
+        step();
     }
 }
 

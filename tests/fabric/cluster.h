@@ -31,9 +31,17 @@ unsigned messages_pending(unsigned to);
 /* Each makes progress on all engines, and fails the test if that goes on for a minute. */
 void step(void);
 void settle(void);
+void settle_sends(void);      /* whose last packets may still be lost */
 void exchange(size_t length); /* between ranks 0 and 1 */
 void pass_time(unsigned milliseconds);
 void finalize(unsigned rank);
+
+/* For the engines, which this thread drives; the device and the service threads go on. */
+void stop_clock(bool stops);
+
+/* From FABRIC_SEED and FABRIC_RUNS. */
+uint64_t first_seed(void);
+uint64_t seed_count(void);
 
 static inline const xyz_counters_t *counters(unsigned rank)
 {

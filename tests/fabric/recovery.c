@@ -3,8 +3,6 @@
 
 #include "engine/core/atomic.h"
 
-#include <stdlib.h>
-
 #define RANKS 3
 #define OPERATIONS 90
 #define PUT_SIZE (24 * XYZ_KIB)
@@ -119,10 +117,9 @@ static unsigned run(const char *settings, uint64_t seed)
 
 static void run_seeds(const char *settings)
 {
-    const char *wanted = getenv("FABRIC_RUNS");
-    uint64_t runs = wanted != NULL ? strtoull(wanted, NULL, 10) : 50;
+    uint64_t runs = seed_count();
     uint64_t severed = 0;
-    for (uint64_t seed = 0; seed < runs; seed++) {
+    for (uint64_t seed = first_seed(); seed < first_seed() + runs; seed++) {
         severed += run(settings, seed);
     }
     print_message("%lu runs, %lu connections broken\n", runs, severed);

@@ -18,7 +18,7 @@ static struct {
     const char *group;
     const char *name;
     void (*run)(void);
-} checks[128];
+} checks[256];
 static size_t check_count;
 
 void register_check(const char *group, const char *name, void (*run)(void))
@@ -86,6 +86,13 @@ size_t random_size(uint64_t *state, unsigned max_bits)
     return next_random(state) % ((size_t)1 << bits);
 }
 
+long setting(const char *variable)
+{
+    const char *text = getenv(variable);
+    EXPECT(text != NULL);
+    return strtol(text, NULL, 10);
+}
+
 void *allocate(size_t length)
 {
     void *memory = calloc(length + 1, 1);
@@ -125,6 +132,31 @@ void exchange(size_t length, uint64_t seed)
     fill(out + seed % 5, length, seed + (uint64_t)rank);
     exchange_from(out + seed % 5, length, seed);
     free(out);
+}
+
+int receive_int(int source, int tag, MPI_Comm comm)
+{
+    int value = -1;
+    MPI_Recv(&value, 1, MPI_INT, source, tag, comm, MPI_STATUS_IGNORE);
+    return value;
+}
+
+void send_int(int value, int dest, int tag, MPI_Comm comm)
+{
+    MPI_Send(&value, 1, MPI_INT, dest, tag, comm);
+}
+
+void attach_buffer(void)
+{
+    MPI_Buffer_attach(allocate(4 * MIB), 4 * MIB);
+}
+
+void detach_buffer(void)
+{
+    void *buffer;
+    int size;
+    MPI_Buffer_detach(&buffer, &size);
+    free(memset(buffer, 0xdd, (size_t)size));
 }
 
 static void flag_path(char path[256], const char *name, int owner)

@@ -49,12 +49,21 @@ void verify_at(const char *file, int line, const void *data, size_t length, uint
 uint64_t next_random(uint64_t *state);
 size_t random_size(uint64_t *state, unsigned max_bits); /* even over the orders of magnitude */
 
+long setting(const char *variable); /* a number from the environment */
+
 void *allocate(size_t length); /* zeroed */
 void *map_fresh(void *at, size_t length);
 
 /* Sends to the partner and receives from it, and checks what came and that nothing more did. */
 void exchange_from(const void *out, size_t length, uint64_t seed);
 void exchange(size_t length, uint64_t seed);
+
+int receive_int(int source, int tag, MPI_Comm comm);
+void send_int(int value, int dest, int tag, MPI_Comm comm);
+
+/* Of 4 MiB, for buffered sends. */
+void attach_buffer(void);
+void detach_buffer(void);
 
 /* Signals between ranks of one node that do not enter MPI. */
 void raise_flag(const char *name, int owner);

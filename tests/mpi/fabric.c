@@ -226,3 +226,32 @@ CHECK_ON_REQUEST(sends_and_receives_that_never_wait)
         }
     }
 }
+
+CHECK_ON_REQUEST(rank_0_plays_ping_pong_with_all)
+{
+    for (int round = 0; round < 150 * (ranks - 1); round++) {
+        int other = 1 + round % (ranks - 1);
+        if (rank == 0) {
+            send_int(round, other, 0, WORLD);
+            EXPECT(receive_int(other, 0, WORLD) == round);
+        } else if (rank == other) {
+            send_int(receive_int(0, 0, WORLD), 0, 0, WORLD);
+        }
+    }
+}
+
+CHECK_ON_REQUEST(one_way_stream)
+{
+    size_t length = (size_t)setting("CHECKS_LENGTH");
+    char *data = allocate(length);
+    for (uint64_t i = 0; i < 200; i++) {
+        if (leads) {
+            fill(data, length, i);
+            MPI_Send(data, (int)length, MPI_BYTE, partner, 0, WORLD);
+        } else {
+            MPI_Recv(data, (int)length, MPI_BYTE, partner, 0, WORLD, MPI_STATUS_IGNORE);
+            VERIFY(data, length, i);
+        }
+    }
+    free(data);
+}

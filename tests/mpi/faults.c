@@ -154,14 +154,24 @@ CHECK_ON_REQUEST(attach_is_denied_from_here_on)
     exchange(MIB, 2);
 }
 
-CHECK_ON_REQUEST(waiting_ranks_yield)
+static bool yields_in_a_wait(void)
 {
     unsigned before = yields;
     if (rank == 0) {
         usleep(200000);
     }
     MPI_Barrier(WORLD);
-    EXPECT(rank == 0 || yields > before);
+    return yields > before;
+}
+
+CHECK_ON_REQUEST(waiting_ranks_yield)
+{
+    EXPECT(yields_in_a_wait() || rank == 0);
+}
+
+CHECK_ON_REQUEST(waiting_ranks_keep_their_cpu)
+{
+    EXPECT(!yields_in_a_wait());
 }
 
 CHECK_ON_REQUEST(cuda_was_started)

@@ -1,22 +1,10 @@
-/* Which receive gets which message: wildcards, probes, cancelling, tags and communicators. */
+/* Which receive gets which message: wildcards, probes, tags and communicators. */
 #include "checks.h"
 
 #include <limits.h>
 #include <malloc.h>
 
 #define GROUP "matching"
-
-static int receive_int(int source, int tag, MPI_Comm comm)
-{
-    int value = -1;
-    MPI_Recv(&value, 1, MPI_INT, source, tag, comm, MPI_STATUS_IGNORE);
-    return value;
-}
-
-static void send_int(int value, int dest, int tag, MPI_Comm comm)
-{
-    MPI_Send(&value, 1, MPI_INT, dest, tag, comm);
-}
 
 CHECK(the_earliest_fitting_receive_wins)
 {
@@ -82,50 +70,6 @@ CHECK(a_matched_probe_reserves_its_message)
     }
 }
 
-static bool cancel(MPI_Request *request)
-{
-    MPI_Status status;
-    int cancelled;
-    MPI_Cancel(request);
-    MPI_Wait(request, &status);
-    MPI_Test_cancelled(&status, &cancelled);
-    return cancelled;
-}
-
-CHECK(a_cancelled_receive_takes_nothing)
-{
-    int value = -1;
-    MPI_Request request;
-    MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 30, WORLD, &request);
-    EXPECT(cancel(&request));
-    MPI_Barrier(WORLD);
-    send_int(1, next, 30, WORLD);
-    EXPECT(receive_int(previous, 30, WORLD) == 1 && value == -1);
-
-    MPI_Irecv(&value, 1, MPI_INT, previous, 31, WORLD, &request);
-    send_int(2, next, 31, WORLD);
-    send_int(3, next, 32, WORLD);
-    receive_int(previous, 32, WORLD);
-    EXPECT(!cancel(&request) && value == 2);
-}
-
-CHECK(a_receive_outlives_its_request_and_its_communicator)
-{
-    int values[2] = {0, 0};
-    MPI_Request requests[2];
-    MPI_Comm comm;
-    MPI_Comm_dup(WORLD, &comm);
-    MPI_Irecv(&values[0], 1, MPI_INT, previous, 0, comm, &requests[0]);
-    MPI_Irecv(&values[1], 1, MPI_INT, previous, 0, comm, &requests[1]);
-    MPI_Request_free(&requests[0]);
-    MPI_Barrier(WORLD);
-    send_int(1, next, 0, comm);
-    send_int(2, next, 0, comm);
-    MPI_Comm_free(&comm);
-    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
-    EXPECT(values[0] == 1 && values[1] == 2);
-}
-
 CHECK(the_largest_tag_is_carried)
 {
     int *largest;
@@ -187,9 +131,8 @@ CHECK(an_intercommunicator_names_remote_ranks)
     MPI_Comm_free(&half);
 }
 
-static void cut_short(size_t length, bool strided_out, bool strided_in, bool expected)
+static void cut_short(size_t length, size_t room, bool strided_out, bool strided_in, bool expected)
 {
-    size_t room = length / 2 + 1;
     char *out = allocate(2 * length * sizeof(int));
     int *in = allocate(2 * length * sizeof(int));
     MPI_Datatype strided;
@@ -225,8 +168,11 @@ static void cut_short_every_way(size_t length)
 {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     for (int way = 0; way < 8; way++) {
-        cut_short(length, way & 1, way & 2, way & 4);
+        cut_short(length, length / 2 + 1, way & 1, way & 2, way & 4);
     }
+    cut_short(length, 0, false, false, true);
+    cut_short(length, 1, false, false, false);
+    cut_short(length, length - 1, false, false, true);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
@@ -236,68 +182,10 @@ CHECK(a_short_buffer_gets_an_error_and_nothing_past_its_end)
     cut_short_every_way(6000);
 }
 
-/* ob1 does not do what the next two ask, over Open MPI's own shared memory either. */
-CHECK_IN("strict", a_short_buffer_is_safe_from_a_large_message)
+CHECK(a_short_buffer_is_safe_from_a_large_message)
 {
+    cut_short_every_way(9000);
     cut_short_every_way(100001);
-}
-
-CHECK_IN("strict", a_cancelled_send_is_never_received)
-{
-    char *data = allocate(MIB);
-    for (size_t length = 4; length <= MIB; length *= 8) {
-        MPI_Request request;
-        int found;
-        MPI_Issend(data, (int)length, MPI_BYTE, next, 60, WORLD, &request);
-        EXPECT(cancel(&request));
-        MPI_Barrier(WORLD);
-        MPI_Iprobe(previous, 60, WORLD, &found, MPI_STATUS_IGNORE);
-        EXPECT(!found);
-        MPI_Barrier(WORLD);
-    }
-    free(data);
-}
-
-CHECK_ON_REQUEST(the_last_of_100000_sends_is_received_first)
-{
-    enum { MESSAGES = 100000, LENGTH = 1000 };
-    char *data = allocate((size_t)MESSAGES * LENGTH);
-    MPI_Request *requests = allocate(MESSAGES * sizeof(MPI_Request));
-    for (int i = 0; i < MESSAGES; i++) {
-        int tag = leads ? i : (i + MESSAGES - 1) % MESSAGES;
-        char *message = data + (size_t)tag * LENGTH;
-        if (leads) {
-            fill(message, LENGTH, (uint64_t)tag);
-            MPI_Isend(message, LENGTH, MPI_BYTE, partner, tag, WORLD, &requests[i]);
-        } else {
-            MPI_Recv(message, LENGTH, MPI_BYTE, partner, tag, WORLD, MPI_STATUS_IGNORE);
-            VERIFY(message, LENGTH, (uint64_t)tag);
-        }
-    }
-    MPI_Waitall(leads ? MESSAGES : 0, requests, MPI_STATUSES_IGNORE);
-    free(requests);
-    free(data);
-}
-
-/* Rank 1 stays inside MPI without receiving, which is when a store could grow for ever. */
-CHECK_ON_REQUEST(a_flood_of_blocking_sends_waits_for_its_receiver)
-{
-    enum { MESSAGES = 5000, LENGTH = 20000 };
-    static char data[LENGTH];
-    int found;
-    for (double start = MPI_Wtime(); rank == 1 && MPI_Wtime() < start + 0.5;) {
-        MPI_Iprobe(0, 1, WORLD, &found, MPI_STATUS_IGNORE);
-    }
-    for (uint64_t i = 0; i < MESSAGES; i++) {
-        if (rank != 1) {
-            fill(data, LENGTH, i);
-            MPI_Send(data, LENGTH, MPI_BYTE, 1, 0, WORLD);
-        }
-        for (int sender = 0; rank == 1 && sender < ranks; sender += sender == 0 ? 2 : 1) {
-            MPI_Recv(data, LENGTH, MPI_BYTE, sender, 0, WORLD, MPI_STATUS_IGNORE);
-            VERIFY(data, LENGTH, i);
-        }
-    }
 }
 
 static size_t heap_in_use(void)
@@ -308,9 +196,7 @@ static size_t heap_in_use(void)
 
 CHECK_ON_REQUEST(many_requests_leave_nothing_behind)
 {
-    const char *count = getenv("CHECKS_REQUESTS");
-    EXPECT(count != NULL);
-    long rounds = strtol(count, NULL, 10) + 1000;
+    long rounds = setting("CHECKS_REQUESTS") + 1000;
     static int out;
     int in;
     size_t before = 0;

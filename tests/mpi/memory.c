@@ -24,7 +24,7 @@ static void use(char *buffer, uint64_t seed)
     munmap(other, SIZE);
 }
 
-/* With margins: the cache also forgets a buffer when its direct neighbour is unmapped. */
+/* With margins, so that a change to a neighbour cannot stand in for the one that is tried. */
 static char *map_apart(void)
 {
     return (char *)map_fresh(NULL, 3 * SIZE) + SIZE;
@@ -187,4 +187,19 @@ CHECK_ON_REQUEST(one_buffer_is_sent_a_hundred_times)
                      MPI_STATUS_IGNORE);
         VERIFY(in, SIZE, round + (uint64_t)partner);
     }
+}
+
+CHECK_ON_REQUEST(two_buffers_are_exchanged_between_unrelated_unmappings)
+{
+    char *buffers = map_fresh(NULL, 2 * MIB);
+    for (uint64_t round = 0; round < 10; round++) {
+        fill(buffers, MIB, round + (uint64_t)rank);
+        MPI_Sendrecv(buffers, MIB, MPI_BYTE, partner, 0, buffers + MIB, MIB, MPI_BYTE, partner, 0,
+                     WORLD, MPI_STATUS_IGNORE);
+        VERIFY(buffers + MIB, MIB, round + (uint64_t)partner);
+        for (int i = 0; i < 3000; i++) {
+            munmap(map_fresh(NULL, KIB), KIB);
+        }
+    }
+    munmap(buffers, 2 * MIB);
 }

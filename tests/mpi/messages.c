@@ -76,19 +76,6 @@ CHECK(short_bursts_in_both_directions_keep_their_order)
 typedef int (*start_t)(const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *);
 static const size_t mode_sizes[] = {0, 8, 3000, 20000, 300000};
 
-static void attach_buffer(void)
-{
-    MPI_Buffer_attach(allocate(4 * MIB), 4 * MIB);
-}
-
-static void detach_buffer(void)
-{
-    void *buffer;
-    int size;
-    MPI_Buffer_detach(&buffer, &size);
-    free(buffer);
-}
-
 CHECK(every_send_mode_delivers)
 {
     static const start_t modes[] = {MPI_Isend, MPI_Issend, MPI_Irsend, MPI_Ibsend};
@@ -141,15 +128,14 @@ CHECK(persistent_requests_send_the_current_contents)
     check_persistent(MPI_Rsend_init);
 }
 
-/* ob1 resends the first contents of a large one, over any BTL. */
-CHECK_IN("strict", a_persistent_buffered_send_sends_the_current_contents)
+CHECK(a_persistent_buffered_send_sends_the_current_contents)
 {
     attach_buffer();
     check_persistent(MPI_Bsend_init);
     detach_buffer();
 }
 
-CHECK_IN("strict", a_buffered_request_restarts_before_its_message_is_received)
+CHECK(a_buffered_request_restarts_before_its_message_is_received)
 {
     enum { INTS = 50000, ROUNDS = 3 };
     int *data = allocate(INTS * sizeof(int));

@@ -187,6 +187,14 @@ void soft_set_link(unsigned node, unsigned card, bool up)
     FABRIC->cards[node][card]->down = !up;
 }
 
+void soft_refuse_pairs(unsigned node, bool refuses)
+{
+    LOCKED;
+    for (size_t i = 0; i < CARDS && FABRIC->cards[node][i] != NULL; i++) {
+        FABRIC->cards[node][i]->spare_qps = refuses ? 0 : FABRIC->cards[node][i]->qps;
+    }
+}
+
 /* LIDs, and the last two bytes of GIDs. */
 static unsigned station(const card_t *card)
 {

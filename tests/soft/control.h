@@ -24,6 +24,8 @@ void soft_set_faults(soft_faults_t faults);
 /* Gives a node new cards, as SOFT_CARDS would, and clears its counts. None may be open. */
 void soft_set_cards(unsigned node, const char *cards);
 void soft_set_link(unsigned node, unsigned card, bool up);
+/* As when other jobs have taken all of the node's queue pairs. */
+void soft_refuse_pairs(unsigned node, bool refuses);
 
 /* What the device has counted on one node, since the fabric was made. */
 typedef struct {

@@ -4,7 +4,7 @@ from . import harness
 from .harness import BUILD, CHECKS, COMPONENTS, SERIES, checks, environment, launcher, run, test
 from .harness import the_one_message
 
-PATH = "OMPI_MCA_mca_base_component_path"
+PATH = "OMPI_MCA_opal_mca_base_component_path"
 
 
 @test("host guest", COMPONENTS, when=SERIES == "5.0")

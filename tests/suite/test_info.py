@@ -37,7 +37,7 @@ def xyz_info_explains_its_options_in_help_and_in_the_manual_page():
 @test(
     "host",
     [
-        ({"mca_base_component_path": "SYSTEM_DEFAULT"}, "mtl", "env.sh"),
+        ({"opal_mca_base_component_path": "SYSTEM_DEFAULT"}, "mtl", "env.sh"),
         ({"pml": "ob1"}, "mtl", "--mca pml cm"),
         ({"btl_xyz_max_rails": '5"'}, "parameters", "from 1 to 4"),
         ({"btl_xyz_transports": "xrc"}, "start", "auto"),

@@ -110,25 +110,37 @@ def in_debian13(script, **options):
     return run(TOP / "tests/enter", DEBIAN13, "sh", "-c", script, **options)
 
 
-@test("mismatch", COMPONENTS)
-def a_build_for_4_1_declines_in_5_0(component):
+def in_5_0_with_a_build_for_4_1(flags, **options):
+    """Runs a job there, with the env.sh of this build."""
     assert SERIES == "4.1"
     foreign = DEBIAN13 / "foreign"
     shutil.rmtree(foreign, ignore_errors=True)
-    shutil.copytree(BUILD / "prefix/lib/openmpi", foreign / "components")
+    shutil.copytree(BUILD / "prefix/lib/openmpi", foreign / "lib/openmpi")
+    script = (BUILD / "prefix/share/xyz/env.sh").read_text()
+    (foreign / "env.sh").write_text(script.replace(str(BUILD / "prefix"), "/foreign"))
     # As after an upgrade that has left the old library installed; else loading fails earlier.
     libraries = run("ldd", BUILD / "prefix/lib/openmpi/mca_btl_xyz.so").split()
     shutil.copy(next(word for word in libraries if "/libopen-pal" in word), foreign)
-    output = in_debian13(
-        ". /xyz/build/prefix/share/xyz/env.sh && OMPI_MCA_mca_base_component_path=/foreign/components "
-        f"mpirun -n 2 -x LD_LIBRARY_PATH=/foreign:/foreign/components/xyz --mca {component} "
-        "xyz /xyz/build/checks one_exchange",
-        fails=component == "btl",  # Open MPI then has no BTL, but it does without an MTL
+    return in_debian13(
+        ". /foreign/env.sh && mpirun -n 2 -x LD_LIBRARY_PATH=/foreign:/foreign/lib/openmpi/xyz "
+        f"{flags} /xyz/build/checks one_exchange",
+        **options,
     )
-    assert f"{component}/xyz is not used: it was built for Open MPI 4.1" in output
+
+
+@test("mismatch", COMPONENTS)
+def a_build_for_4_1_declines_in_5_0(component):
+    # Open MPI then has no BTL, but it does without an MTL.
+    output = in_5_0_with_a_build_for_4_1(f"--mca {component} xyz", fails=component == "btl")
+    assert f"{component}/xyz is not used: it was built for Open MPI 4.1" in the_one_message(output)
     assert "Segmentation" not in output and ("passed one_exchange" in output) == (
         component == "mtl"
     )
+
+
+@test("mismatch")
+def a_job_of_another_open_mpi_that_does_not_name_xyz_prints_nothing():
+    assert in_5_0_with_a_build_for_4_1("") == "passed one_exchange\n"
 
 
 @test("mismatch", COMPONENTS, when=OMPI_BUILDS)
@@ -142,7 +154,7 @@ def a_build_for_5_0_works_in_conda_forges_cuda_build(component):
     assert "cuda" in in_debian13("/conda/bin/ompi_info")
     output = in_debian13(
         "OMPI_CC=gcc /conda/bin/mpicc -D_GNU_SOURCE /xyz/tests/mpi/*.c -o /conda/checks && "
-        ". /xyz/build/prefix/share/xyz/env.sh && PMIX_MCA_mca_base_component_path=/conda/lib/pmix "
+        ". /xyz/build/prefix/share/xyz/env.sh && "
         f"/conda/bin/mpirun -n 2 --mca {component} xyz --mca btl_xyz_report json /conda/checks "
         "messages datatypes matching windows"
     )

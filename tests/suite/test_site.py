@@ -62,7 +62,7 @@ def a_user_opts_out_of_the_sites_default_with_one_line():
 
 @test("host")
 def the_modulefile_selects_xyz_until_it_is_unloaded():
-    script = """unset OMPI_MCA_mca_base_component_path PMIX_MCA_mca_base_component_path
+    script = """unset OMPI_MCA_opal_mca_base_component_path
         . /usr/share/modules/init/sh && module load "$0" && "$@" && module unload "$0" && "$@" """
     words = [*launcher(None, report="json"), CHECKS, "one_exchange"]
     output = run("sh", "-c", script, BUILD / "prefix/share/xyz/modulefile", *words)

@@ -103,7 +103,7 @@ def instructions(component, prefix, scratch):
         f"--callgrind-out-file={scratch}/%q{{PMIX_RANK}}",
     ]
     words += ["--toggle-collect=PMPI_Send", "--toggle-collect=PMPI_Recv"]
-    env = {"OMPI_MCA_mca_base_component_path": f"{prefix}/lib/openmpi:SYSTEM_DEFAULT"}
+    env = {"OMPI_MCA_opal_mca_base_component_path": f"{prefix}/lib/openmpi:SYSTEM_DEFAULT"}
     env.update(CHECKS_SCRATCH=scratch, LD_BIND_NOW=1)
     output = run(
         *launcher(component), *words, CHECKS, "sends_and_receives_that_never_wait", env=env
