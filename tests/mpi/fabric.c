@@ -229,7 +229,7 @@ CHECK_ON_REQUEST(sends_and_receives_that_never_wait)
 
 CHECK_ON_REQUEST(rank_0_plays_ping_pong_with_all)
 {
-    for (int round = 0; round < 150 * (ranks - 1); round++) {
+    for (int round = 0; round < 600 * (ranks - 1); round++) {
         int other = 1 + round % (ranks - 1);
         if (rank == 0) {
             send_int(round, other, 0, WORLD);

@@ -6,9 +6,13 @@
 /* Overwrites what has just been freed, as a program that goes on allocating would. */
 static void reuse_the_heap(void)
 {
+    static unsigned rounds;
+    int byte = rounds++ % 3 == 0 ? 0xa5 : 0; /* one spoils pointers, the other reference counts */
     void *volatile blocks[256];
     for (size_t i = 0; i < COUNT(blocks); i++) {
-        blocks[i] = memset(allocate(i * 8 + 8), 0xa5, i * 8 + 8);
+        blocks[i] = malloc(i * 8 + 8); /* calloc would pass over the latest blocks */
+        EXPECT(blocks[i] != NULL);
+        memset(blocks[i], byte, i * 8 + 8);
     }
     for (size_t i = 0; i < COUNT(blocks); i++) {
         free(blocks[i]);
@@ -59,6 +63,9 @@ CHECK(a_matched_message_outlives_its_communicator)
         fill(data, length, trial + (size_t)rank);
         MPI_Isend(data, (int)length, MPI_BYTE, next, 0, comm, &requests[0]);
         MPI_Mprobe(previous, 0, comm, &message, MPI_STATUS_IGNORE);
+        if (length < MIB) { /* or the send's request keeps the communicator */
+            MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+        }
         MPI_Comm_free(&comm);
         reuse_the_heap();
         if (trial < 4) {
