@@ -14,6 +14,9 @@
 #include "ompi/mca/bml/base/base.h"
 #include "ompi/runtime/params.h"
 
+/* Open MPI 4.1 lacks it, and must load this component without an error so that it can decline. */
+#pragma weak ompi_ftmpi_enabled
+
 #define MCA_COMMON_XYZ_MTL_FLAGS MCA_MTL_BASE_FLAG_SUPPORTS_EXT_CID
 
 /* Defines the component's init function around `start`, which takes no arguments. One-sided needs

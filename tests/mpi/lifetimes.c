@@ -3,19 +3,23 @@
 
 #define GROUP "matching"
 
-/* Overwrites what has just been freed, as a program that goes on allocating would. */
+/* Overwrites what has just been freed, as a program that goes on allocating would. The blocks stay
+ * until the next call, since freeing writes to them too. */
 static void reuse_the_heap(void)
 {
+    static void *volatile blocks[2048];
     static unsigned rounds;
     int byte = rounds++ % 3 == 0 ? 0xa5 : 0; /* one spoils pointers, the other reference counts */
-    void *volatile blocks[256];
+    void *old[COUNT(blocks)];
     for (size_t i = 0; i < COUNT(blocks); i++) {
-        blocks[i] = malloc(i * 8 + 8); /* calloc would pass over the latest blocks */
+        size_t size = i % 128 * 16 + 8;
+        old[i] = blocks[i];
+        blocks[i] = malloc(size); /* calloc would pass over the latest blocks */
         EXPECT(blocks[i] != NULL);
-        memset(blocks[i], byte, i * 8 + 8);
+        memset(blocks[i], byte, size);
     }
     for (size_t i = 0; i < COUNT(blocks); i++) {
-        free(blocks[i]);
+        free(old[i]);
     }
 }
 
