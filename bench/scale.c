@@ -4,8 +4,8 @@
  *
  * The peers are engines of a child process, 64 to a node. They come a node at a time and then
  * vanish with no goodbye, so the measured engine keeps all that it had for them. */
-#include "engine/core/system.h"
-#include "engine/tagged/inline.h"
+#include "engine/base/system.h"
+#include "engine/protocol/tagged/inline.h"
 #include "tests/soft/control.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 #include "common_xyz/common_xyz_private.h"
-#include "engine/core/report.h"
+#include "engine/observe/report.h"
 
 static xyz_engine_t *engine;
 static unsigned users;

@@ -2,7 +2,7 @@
 #ifndef COMMON_XYZ_H
 #define COMMON_XYZ_H
 
-#include "common_xyz/common_xyz_compat.h"
+#include "common_xyz/compat/opal.h"
 #include "engine/core/lane.h"
 
 #define MCA_COMMON_XYZ_SIZE_FITS(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))

@@ -1,8 +1,8 @@
 /* The dump_signal parameter. Only a thread inside MPI may look at the engine, so the signal leaves
  * a request for the progress loop. If that does not come round, a thread of our own says so. */
 #include "common_xyz/common_xyz_private.h"
-#include "engine/core/report.h"
-#include "engine/core/system.h"
+#include "engine/base/system.h"
+#include "engine/observe/report.h"
 
 #include <inttypes.h>
 #include <semaphore.h>

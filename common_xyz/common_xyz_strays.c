@@ -1,7 +1,7 @@
 /* Entries of if_include and if_exclude that match no port of the whole job. One list may serve
  * nodes with different cards, so rank 0 looks at the others' addresses before it speaks. */
 #include "common_xyz/common_xyz_private.h"
-#include "engine/verbs/verbs.h"
+#include "engine/transport/verbs/verbs.h"
 
 static xyz_strays_t strays_of_job(const xyz_engine_t *engine)
 {

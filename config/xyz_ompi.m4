@@ -39,7 +39,7 @@ OMPI_LDFLAGS="$OMPI_LDFLAGS -Wl,-z,defs"
 OMPI_LIBS=-lhwloc
 AS_CASE([$xyz_version], [5.*], [
     dnl 5.0 leaves out two headers that its others include; ours are found only if they are missing.
-    OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common_xyz/missing"
+    OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common_xyz/compat/missing"
     OMPI_CPPFLAGS="$OMPI_CPPFLAGS $(pkg-config --cflags pmix 2>/dev/null | sed 's/-I/-isystem /g')"
     OMPI_LIBS="$OMPI_LIBS $(pkg-config --libs pmix 2>/dev/null || echo -lpmix)"])
 ])

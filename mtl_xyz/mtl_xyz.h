@@ -2,11 +2,11 @@
 #ifndef MTL_XYZ_H
 #define MTL_XYZ_H
 
-#include "common_xyz/common_xyz_compat_mtl.h"
+#include "common_xyz/compat/ompi.h"
 
 #include "common_xyz/common_xyz.h"
 #include "common_xyz/workarounds/workarounds.h"
-#include "engine/tagged/inline.h"
+#include "engine/protocol/tagged/inline.h"
 
 /* cm makes room for this at the end of each of its requests. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* The node's ports, and what else decides how fast xyz can be there. */
-#include "engine/verbs/plan.h"
-#include "engine/verbs/verbs.h"
+#include "engine/transport/verbs/device/plan.h"
+#include "engine/transport/verbs/verbs.h"
 #include "tools/info.h"
 
 #include <sys/prctl.h>

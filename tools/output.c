@@ -1,4 +1,4 @@
-#include "engine/core/report.h"
+#include "engine/observe/report.h"
 #include "tools/info.h"
 
 #include <stdarg.h>

@@ -1,8 +1,8 @@
 /* --check: the first rank of each node tries every other node, in rounds of disjoint pairs. Each
  * round has a new engine, since one that has failed cannot go on. Ranks talk only through the
  * launcher, so the check works whatever is wrong with the network. */
-#include "engine/core/system.h"
-#include "engine/verbs/verbs.h"
+#include "engine/base/system.h"
+#include "engine/transport/verbs/verbs.h"
 #include "tools/info.h"
 
 #include <mpi.h>

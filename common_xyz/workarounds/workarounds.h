@@ -1,8 +1,8 @@
 /* What xyz does about faults of Open MPI's. Each file here names one, and the versions that have
  * it.
  */
-#ifndef COMMON_XYZ_WORKAROUNDS_H
-#define COMMON_XYZ_WORKAROUNDS_H
+#ifndef COMMON_XYZ_WORKAROUNDS_WORKAROUNDS_H
+#define COMMON_XYZ_WORKAROUNDS_WORKAROUNDS_H
 
 #include "ompi_config.h"
 

@@ -1,7 +1,7 @@
 /* Atomic operations on a peer's region. They travel as lane messages and the target's CPU applies
  * them, so they are atomic with respect to its own and its neighbours' operations too. */
-#ifndef XYZ_ATOMIC_H
-#define XYZ_ATOMIC_H
+#ifndef XYZ_CORE_ATOMIC_H
+#define XYZ_CORE_ATOMIC_H
 
 #include "engine/core/region.h"
 

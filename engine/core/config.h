@@ -1,8 +1,8 @@
 /* The user's parameters: one table that says how each is named, described, read and checked. */
-#ifndef XYZ_CONFIG_H
-#define XYZ_CONFIG_H
+#ifndef XYZ_CORE_CONFIG_H
+#define XYZ_CORE_CONFIG_H
 
-#include "engine/core/base.h"
+#include "engine/base/base.h"
 
 #define XYZ_FILTER_ITEMS 16
 #define XYZ_TEXT_MAX 1024

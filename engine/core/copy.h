@@ -1,7 +1,7 @@
 /* The mover of last resort: a pipeline of fragments through the lane. It alone handles data that
  * is not plain memory, packing one fragment at a time. */
-#ifndef XYZ_COPY_H
-#define XYZ_COPY_H
+#ifndef XYZ_CORE_COPY_H
+#define XYZ_CORE_COPY_H
 
 #include "engine/core/transfer.h"
 

@@ -1,13 +1,13 @@
 #include "engine/core/engine.h"
 
+#include "engine/base/system.h"
 #include "engine/core/atomic.h"
 #include "engine/core/copy.h"
 #include "engine/core/self.h"
-#include "engine/core/system.h"
-#include "engine/core/trace.h"
-#include "engine/shm/shm.h"
-#include "engine/tagged/tagged.h"
-#include "engine/verbs/verbs.h"
+#include "engine/observe/trace.h"
+#include "engine/protocol/tagged/tagged.h"
+#include "engine/transport/shm/shm.h"
+#include "engine/transport/verbs/verbs.h"
 
 #include <sched.h>
 #include <stdio.h>

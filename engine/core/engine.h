@@ -2,15 +2,15 @@
  *
  * Unless a header says otherwise, callers hold the engine's lock. Code of the host's that may call
  * back in never runs under it: completions are deferred until xyz_unlock. */
-#ifndef XYZ_ENGINE_H
-#define XYZ_ENGINE_H
+#ifndef XYZ_CORE_ENGINE_H
+#define XYZ_CORE_ENGINE_H
 
+#include "engine/base/ids.h"
+#include "engine/base/map.h"
+#include "engine/base/queue.h"
 #include "engine/core/config.h"
-#include "engine/core/counters.h"
 #include "engine/core/host.h"
-#include "engine/core/ids.h"
-#include "engine/core/map.h"
-#include "engine/core/queue.h"
+#include "engine/observe/counters.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

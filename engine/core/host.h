@@ -1,6 +1,6 @@
 /* All that the engine needs from the program it runs in. Calls are made with the engine locked. */
-#ifndef XYZ_HOST_H
-#define XYZ_HOST_H
+#ifndef XYZ_CORE_HOST_H
+#define XYZ_CORE_HOST_H
 
 #include "engine/core/wire.h"
 

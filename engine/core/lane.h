@@ -1,7 +1,7 @@
 /* A lane carries short messages to one peer: in order, exactly once, with back-pressure.
  * This is the part that all lanes share: what a message is, and the queue behind a full lane. */
-#ifndef XYZ_LANE_H
-#define XYZ_LANE_H
+#ifndef XYZ_CORE_LANE_H
+#define XYZ_CORE_LANE_H
 
 #include "engine/core/peer.h"
 

@@ -1,6 +1,6 @@
 /* Another rank, or this one: made on first use, kept until the engine ends. */
-#ifndef XYZ_PEER_H
-#define XYZ_PEER_H
+#ifndef XYZ_CORE_PEER_H
+#define XYZ_CORE_PEER_H
 
 #include "engine/core/engine.h"
 

@@ -1,6 +1,6 @@
 #include "engine/core/region.h"
 
-#include "engine/core/memcheck.h"
+#include "engine/base/memcheck.h"
 
 void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
                      unsigned access, xyz_peer_t *user)

@@ -1,7 +1,7 @@
 /* Memory that peers may touch. Opening a region never fails for lack of pinning: its handle names
  * it, and carries an RDMA key only when one was cheap to get. */
-#ifndef XYZ_REGION_H
-#define XYZ_REGION_H
+#ifndef XYZ_CORE_REGION_H
+#define XYZ_CORE_REGION_H
 
 #include "engine/core/lane.h"
 

@@ -1,6 +1,6 @@
 /* The lane and the mover from a rank to itself, whichever transports are on. */
-#ifndef XYZ_SELF_H
-#define XYZ_SELF_H
+#ifndef XYZ_CORE_SELF_H
+#define XYZ_CORE_SELF_H
 
 #include "engine/core/lane.h"
 

@@ -1,7 +1,7 @@
 /* Sleeping while nothing arrives. A rank's bell is a word that it sets before its last look at its
  * lanes; whoever then gives it work clears the word and wakes it. */
-#ifndef XYZ_SLEEP_H
-#define XYZ_SLEEP_H
+#ifndef XYZ_CORE_SLEEP_H
+#define XYZ_CORE_SLEEP_H
 
 #include "engine/core/engine.h"
 

@@ -1,7 +1,7 @@
 #include "engine/core/transfer.h"
 
+#include "engine/base/memcheck.h"
 #include "engine/core/copy.h"
-#include "engine/core/memcheck.h"
 
 void xyz_transfer_start(xyz_transfer_t *transfer)
 {

@@ -1,10 +1,10 @@
 /* A get from or a put to a peer's region. The peer's own mover is tried first (cross-memory attach
  * or RDMA); whatever that cannot do is copied through the lane, which always works. */
-#ifndef XYZ_TRANSFER_H
-#define XYZ_TRANSFER_H
+#ifndef XYZ_CORE_TRANSFER_H
+#define XYZ_CORE_TRANSFER_H
 
 #include "engine/core/region.h"
-#include "engine/core/trace.h"
+#include "engine/observe/trace.h"
 
 typedef struct xyz_transfer {
     /* Set by the caller. */

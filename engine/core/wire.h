@@ -1,9 +1,9 @@
 /* What ranks must agree on: names, addresses and kinds of message. See docs/protocol.md.
  * Raise XYZ_WIRE_VERSION with any change to a structure that travels, here or elsewhere. */
-#ifndef XYZ_WIRE_H
-#define XYZ_WIRE_H
+#ifndef XYZ_CORE_WIRE_H
+#define XYZ_CORE_WIRE_H
 
-#include "engine/core/base.h"
+#include "engine/base/base.h"
 
 /* Not symmetric in its bytes, so that a peer of the other byte order is refused too. */
 #define XYZ_WIRE_VERSION 4U

@@ -1,7 +1,7 @@
 /* Small windows, pools and budgets. FABRIC_RUNS says how many seeds to try. */
 #include "cluster.h"
 
-#include "engine/core/system.h"
+#include "engine/base/system.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "cluster.h"
 
-#include "engine/core/report.h"
-#include "engine/core/system.h"
+#include "engine/base/system.h"
+#include "engine/observe/report.h"
 
 #include <ftw.h>
 #include <sched.h>

@@ -3,7 +3,7 @@
 #ifndef CLUSTER_H
 #define CLUSTER_H
 
-#include "engine/tagged/inline.h"
+#include "engine/protocol/tagged/inline.h"
 #include "tests/soft/control.h"
 #include "tests/unit/world.h"
 

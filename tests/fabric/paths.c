@@ -1,7 +1,7 @@
 /* Finding a way to the peer, using several, and losing them. */
 #include "cluster.h"
 
-#include "engine/verbs/verbs.h"
+#include "engine/transport/verbs/verbs.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

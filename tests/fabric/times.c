@@ -1,7 +1,7 @@
 /* Completion timestamps in the trace. */
 #include "cluster.h"
 
-#include "engine/core/system.h"
+#include "engine/base/system.h"
 
 #include <stdlib.h>
 #include <unistd.h>

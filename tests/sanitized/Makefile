@@ -2,7 +2,7 @@
 # all of xyz compiled for arm64.
 out := build/sanitized
 flags := -g -O1 -Wall -Wextra -Werror -std=gnu11 -pthread -D_GNU_SOURCE -I. -MMD
-engine := $(filter-out %absent.c,$(wildcard engine/*/*.c))
+engine := $(filter-out %absent.c,$(shell find engine -name '*.c'))
 shared := $(engine) tests/unit/world.c $(wildcard tests/soft/*.c)
 libraries := -lcmocka -libverbs -lrdmacm -pthread
 fuzzing := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -35,6 +35,6 @@ $(out)/arm64/%.o: %.c | $(ompi)
 	    -isystem $(out)/arm64/packages/usr/include/aarch64-linux-gnu -idirafter /usr/include \
 	    -idirafter /usr/include/x86_64-linux-gnu -c $< -o $@
 
-arm64: $(patsubst %.c,$(out)/arm64/%.o,$(engine) $(wildcard *_xyz/*.c tools/*.c))
+arm64: $(patsubst %.c,$(out)/arm64/%.o,$(engine) $(wildcard *_xyz/*.c *_xyz/*/*.c tools/*.c))
 
 -include $(shell find $(out) -name '*.d' 2>/dev/null)

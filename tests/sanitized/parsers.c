@@ -1,7 +1,7 @@
 /* libFuzzer's way into each parser; FUZZ_TARGET names one. Ending the job with a message is a right
  * answer to bad input. Touching the wrong memory, or hanging, is not. */
-#include "engine/shm/state.h"
-#include "engine/tagged/inline.h"
+#include "engine/protocol/tagged/inline.h"
+#include "engine/transport/shm/state.h"
 #include "tests/soft/control.h"
 #include "tests/unit/world.h"
 

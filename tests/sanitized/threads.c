@@ -1,7 +1,7 @@
 /* For the thread sanitizer: `threads SETTINGS` has several threads on each of two engines exchange
  * messages, while connections break. */
 #include "engine/core/sleep.h"
-#include "engine/tagged/inline.h"
+#include "engine/protocol/tagged/inline.h"
 #include "tests/soft/control.h"
 #include "tests/unit/world.h"
 

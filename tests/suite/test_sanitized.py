@@ -34,5 +34,7 @@ def the_thread_sanitizer_finds_no_race_on(transport):
 @test("unit")
 def everything_compiles_for_arm64():
     built("arm64")
-    code = run("aarch64-linux-gnu-objdump", "-d", BUILD / "sanitized/arm64/engine/shm/send.o")
+    code = run(
+        "aarch64-linux-gnu-objdump", "-d", BUILD / "sanitized/arm64/engine/transport/shm/send.o"
+    )
     assert "stlr" in code  # a header is published with a release

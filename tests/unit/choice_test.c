@@ -1,6 +1,6 @@
 #include "world.h"
 
-#include "engine/verbs/choice.h"
+#include "engine/transport/verbs/device/choice.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>

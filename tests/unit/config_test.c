@@ -1,6 +1,6 @@
 #include "world.h"
 
-#include "engine/core/report.h"
+#include "engine/observe/report.h"
 
 #include <signal.h>
 #include <stdlib.h>

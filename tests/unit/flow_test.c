@@ -1,7 +1,7 @@
 /* Order and acknowledgement, over links that are queues in memory. */
 #include "world.h"
 
-#include "engine/core/flow.h"
+#include "engine/transport/verbs/reliable/flow.h"
 
 #include <stdlib.h>
 

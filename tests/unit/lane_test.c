@@ -3,7 +3,7 @@
 
 #include "engine/core/atomic.h"
 #include "engine/core/transfer.h"
-#include "engine/shm/state.h"
+#include "engine/transport/shm/state.h"
 
 #include <stdlib.h>
 

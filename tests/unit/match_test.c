@@ -1,7 +1,7 @@
 /* The matcher against a model that walks plain lists, as the MPI standard describes it. */
 #include "world.h"
 
-#include "engine/tagged/match.h"
+#include "engine/protocol/tagged/match.h"
 
 #define STEPS 3000
 

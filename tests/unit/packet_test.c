@@ -1,8 +1,8 @@
 /* What an engine does with a peer's bad messages and addresses. */
 #include "world.h"
 
-#include "engine/shm/state.h"
-#include "engine/tagged/state.h"
+#include "engine/protocol/tagged/state.h"
+#include "engine/transport/shm/state.h"
 
 #include <sys/resource.h>
 #include <sys/socket.h>

@@ -1,7 +1,7 @@
 #include "world.h"
 
-#include "engine/core/flow.h"
-#include "engine/verbs/plan.h"
+#include "engine/transport/verbs/device/plan.h"
+#include "engine/transport/verbs/reliable/flow.h"
 
 enum {
     SRQ = XYZ_TRANSPORT_SRQ,

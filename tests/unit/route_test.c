@@ -1,6 +1,6 @@
 #include "world.h"
 
-#include "engine/verbs/route.h"
+#include "engine/transport/verbs/device/route.h"
 
 #include <arpa/inet.h>
 

@@ -1,6 +1,6 @@
 #include "world.h"
 
-#include "engine/tagged/tagged.h"
+#include "engine/protocol/tagged/tagged.h"
 
 #include <stdio.h>
 #include <stdlib.h>

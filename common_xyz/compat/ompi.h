@@ -1,0 +1,89 @@
+/* What the MTL needs of Open MPI's upper layer. Differences between versions end here. */
+#ifndef COMMON_XYZ_COMPAT_OMPI_H
+#define COMMON_XYZ_COMPAT_OMPI_H
+
+#include "ompi_config.h"
+
+#include "common_xyz/compat/opal.h"
+#include "ompi/communicator/communicator.h"
+#include "ompi/mca/mtl/mtl.h"
+#include "ompi/message/message.h"
+
+#if OMPI_MAJOR_VERSION >= 5
+
+#include "ompi/mca/bml/base/base.h"
+#include "ompi/runtime/params.h"
+
+/* Open MPI 4.1 lacks it, and must load this component without an error so that it can decline. */
+#pragma weak ompi_ftmpi_enabled
+
+#define MCA_COMMON_XYZ_MTL_FLAGS MCA_MTL_BASE_FLAG_SUPPORTS_EXT_CID
+
+/* Defines the component's init function around `start`, which takes no arguments. One-sided needs
+ * BTLs, and with cm alone nobody else starts them. cm cannot do fault tolerance. */
+#define MCA_COMMON_XYZ_MTL_INIT(name, start) \
+    static mca_mtl_base_module_t *name(bool progress_threads, bool mpi_threads, \
+                                       bool *accelerators) \
+    { \
+        *accelerators = false; \
+        if (mca_common_xyz_tolerates_faults() || \
+            mca_bml_base_init(progress_threads, mpi_threads) != OMPI_SUCCESS) { \
+            return NULL; \
+        } \
+        return start(); \
+    }
+
+static inline bool mca_common_xyz_tolerates_faults(void)
+{
+#if OPAL_ENABLE_FT_MPI
+    return ompi_ftmpi_enabled;
+#else
+    return false;
+#endif
+}
+
+/* A communicator made from a group, as in a session, has no index that its ranks agree on. It has a
+ * number from the launcher instead, which the top bit keeps apart from the indexes. Before 5.0.7,
+ * an intercommunicator shares that number with the communicator of its two leaders, and is told
+ * from it by a nonzero second part. */
+static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
+{
+    if (OMPI_COMM_IS_GLOBAL_INDEX(comm)) {
+        return comm->c_index;
+    }
+    return 0x80000000U | (uint32_t)comm->c_contextid.cid_base << 1 |
+           (comm->c_contextid.cid_sub.u64 != 0);
+}
+
+static inline bool mca_common_xyz_keeps_communicators(void)
+{
+    return true;
+}
+
+#else
+
+#include "ompi/runtime/mpiruntime.h"
+
+#define MCA_COMMON_XYZ_MTL_FLAGS 0
+
+/* MPI_Finalize frees them whoever holds them, and a freed receive may complete after that. */
+static inline bool mca_common_xyz_keeps_communicators(void)
+{
+    return ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
+}
+
+#define MCA_COMMON_XYZ_MTL_INIT(name, start) \
+    static mca_mtl_base_module_t *name(bool progress_threads, bool mpi_threads) \
+    { \
+        (void)progress_threads, (void)mpi_threads; \
+        return start(); \
+    }
+
+static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
+{
+    return comm->c_contextid;
+}
+
+#endif
+
+#endif

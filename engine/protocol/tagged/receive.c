@@ -1,0 +1,273 @@
+/* The receiving side of tagged messages. */
+#include "engine/protocol/tagged/state.h"
+
+XYZ_INLINE void complete(xyz_engine_t *engine, xyz_receive_t *receive)
+{
+    if (receive->done.run != NULL) {
+        xyz_complete(engine, &receive->done);
+    } else {
+        receive->is_done = true;
+    }
+}
+
+/* The receive completes only once its answer is on the lane: the rank may not enter MPI again. */
+static xyz_resume_t resume_answer(xyz_waiter_t *waiter, xyz_peer_t *peer)
+{
+    xyz_receive_t *receive = XYZ_OWNER(waiter, xyz_receive_t, transfer.waiter);
+    xyz_message_t message = {
+        .kind = XYZ_KIND_RECEIVED, .head = &receive->send, .head_length = sizeof(receive->send)};
+    if (!peer->send(peer, &message)) {
+        return XYZ_BLOCKED;
+    }
+    complete(peer->engine, receive);
+    return XYZ_SENT;
+}
+
+XYZ_INLINE void finish(xyz_peer_t *peer, xyz_receive_t *receive)
+{
+    xyz_trace(peer, XYZ_TRACE_RECEIVE, receive->length, NULL);
+    if (XYZ_LIKELY(receive->send == 0)) {
+        complete(peer->engine, receive);
+    } else {
+        receive->transfer.waiter = (xyz_waiter_t){.resume = resume_answer};
+        xyz_lane_enqueue(peer, &receive->transfer.waiter);
+    }
+}
+
+XYZ_INLINE void assign(xyz_receive_t *receive, xyz_envelope_t envelope, size_t length,
+                       xyz_id_t send)
+{
+    receive->is_posted = false;
+    receive->posted.entry.key = envelope;
+    receive->length = length;
+    receive->send = send;
+}
+
+static void fetched(xyz_transfer_t *transfer)
+{
+    finish(transfer->peer, XYZ_OWNER(transfer, xyz_receive_t, transfer));
+}
+
+static void fetch(xyz_peer_t *peer, xyz_receive_t *receive, const xyz_handle_t *handle)
+{
+    /* Packing cannot stop inside an element, so a packed message comes whole and is cut here. */
+    size_t length = handle->flags & XYZ_HANDLE_PACKED
+                        ? handle->length
+                        : xyz_min(handle->length, receive->buffer.length);
+    receive->transfer = (xyz_transfer_t){.peer = peer,
+                                         .local = receive->buffer,
+                                         .remote = *handle,
+                                         .length = length,
+                                         .finished = fetched};
+    xyz_transfer_start(&receive->transfer);
+}
+
+XYZ_INLINE xyz_receive_t *take_posted(xyz_peer_t *peer, xyz_envelope_t envelope)
+{
+    if (XYZ_UNLIKELY(xyz_pattern(envelope) != 0)) {
+        xyz_peer_fail_packet(peer, "a message with a wildcard in its envelope");
+    }
+    xyz_posted_t *posted = xyz_match_take_posted(&peer->engine->tagged->matcher, envelope);
+    return posted != NULL ? XYZ_OWNER(posted, xyz_receive_t, posted) : NULL;
+}
+
+static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void *data,
+                          size_t length)
+{
+    xyz_receive_t *receive = state->receive;
+    xyz_arrival_t *arrival = state->arrival;
+    if (receive == NULL && arrival == NULL) {
+        xyz_peer_fail_packet(peer, "a fragment of no message");
+    }
+    size_t left = (receive != NULL ? receive->length : arrival->length) - state->received;
+    if (length > left) {
+        xyz_peer_fail_packet(peer, "a fragment past its message's end");
+    }
+    if (receive != NULL) {
+        xyz_buffer_store(peer->engine, &receive->buffer, state->received, data, length);
+    } else {
+        xyz_copy(arrival->data + state->received, data, length);
+    }
+    state->received += length;
+    if (length == left) {
+        state->receive = NULL;
+        state->arrival = NULL;
+        if (receive != NULL) {
+            finish(peer, receive);
+        } else if (XYZ_UNLIKELY(arrival->is_dropped)) {
+            xyz_store_drop(arrival);
+        }
+    }
+}
+
+XYZ_INLINE void owe_credit(xyz_tagged_peer_t *state, size_t length)
+{
+    state->owed += length + XYZ_EAGER_OVERHEAD;
+    if (XYZ_UNLIKELY(state->owed >= XYZ_EAGER_WINDOW / 4)) {
+        xyz_store_send_credit(state);
+    }
+}
+
+XYZ_NOINLINE static void on_any_eager(xyz_peer_t *peer, unsigned kind, const void *data,
+                                      size_t length)
+{
+    xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
+    xyz_eager_head_t head = {.send = 0};
+    if (kind == XYZ_KIND_EAGER_SYNC) {
+        xyz_message_head(peer, &head, xyz_eager_head_length(true), data, length);
+    } else {
+        xyz_message_head(peer, &head, xyz_eager_head_length(false), data, length);
+    }
+    data = (const char *)data + xyz_eager_head_length(kind == XYZ_KIND_EAGER_SYNC);
+    length -= xyz_eager_head_length(kind == XYZ_KIND_EAGER_SYNC);
+    if (XYZ_UNLIKELY(xyz_head_length(&head) > XYZ_EAGER_MAX || state->receive != NULL ||
+                     state->arrival != NULL)) {
+        xyz_peer_fail_packet(peer, "an eager message that is too long, or inside another");
+    }
+
+    xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&head));
+    if (receive != NULL) {
+        assign(receive, xyz_head_envelope(&head), xyz_head_length(&head), head.send);
+    }
+    state->receive = receive;
+    state->arrival = receive == NULL ? xyz_store_add(peer, &head) : NULL;
+    state->received = 0;
+    take_fragment(peer, state, data, length);
+    owe_credit(state, xyz_head_length(&head));
+}
+
+/* What most messages are: short, whole, and for the oldest receive, which has room. */
+static void on_eager(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    const xyz_eager_head_t *head = data;
+    xyz_engine_t *engine = peer->engine;
+    xyz_tagged_peer_t *state = peer->tagged;
+    size_t body = length - xyz_eager_head_length(false); /* huge if there is no whole head */
+    xyz_posted_t *next = NULL;
+    if (XYZ_LIKELY(body <= XYZ_COPY_SHORT && body == xyz_head_length(head) && state != NULL)) {
+        next = xyz_match_peek_next(&engine->tagged->matcher, xyz_head_envelope(head));
+    }
+    xyz_receive_t *receive = next != NULL ? XYZ_OWNER(next, xyz_receive_t, posted) : NULL;
+    if (XYZ_UNLIKELY(receive == NULL || body > receive->buffer.length ||
+                     receive->buffer.layout != NULL)) {
+        on_any_eager(peer, kind, data, length);
+        return;
+    }
+    xyz_match_take_next(&engine->tagged->matcher);
+    xyz_copy_short(receive->buffer.base, (const char *)data + xyz_eager_head_length(false), body);
+    receive->is_posted = false;
+    receive->length = body;
+    complete(engine, receive);
+    owe_credit(state, body);
+}
+
+static void on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    take_fragment(peer, xyz_tagged_peer(peer), data, length);
+}
+
+static void on_offer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    xyz_offer_t offer;
+    bool is_withheld = kind == XYZ_KIND_OFFER_WITHHELD;
+    xyz_message_head(peer, &offer, sizeof(offer), data, length);
+    if (is_withheld && offer.handle.length > XYZ_EAGER_MAX) {
+        xyz_peer_fail_packet(peer, "a withheld message that is too long");
+    }
+    xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&offer.head));
+    if (receive != NULL) {
+        assign(receive, xyz_head_envelope(&offer.head), offer.handle.length, offer.head.send);
+        fetch(peer, receive, &offer.handle);
+    } else {
+        xyz_store_add_offer(peer, &offer, is_withheld);
+    }
+}
+
+/* If the message has been matched, the sender gets its usual answer instead. */
+static void on_cancel(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    xyz_id_t send;
+    xyz_message_head(peer, &send, sizeof(send), data, length);
+    xyz_arrival_t *arrival = xyz_store_find_send(peer, send);
+    if (arrival != NULL) {
+        xyz_store_take(arrival);
+        xyz_store_drop(arrival);
+    }
+}
+
+static void assign_arrival(xyz_receive_t *receive, const xyz_arrival_t *arrival)
+{
+    assign(receive, xyz_arrival_envelope(arrival), arrival->length, arrival->send);
+}
+
+void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *offer)
+{
+    assign_arrival(receive, offer);
+    fetch(offer->peer, receive, &xyz_arrival_offer(offer)->handle);
+}
+
+void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data)
+{
+    assign_arrival(receive, arrival);
+    xyz_buffer_store(arrival->peer->engine, &receive->buffer, 0, data, arrival->length);
+    finish(arrival->peer, receive);
+}
+
+void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
+{
+    xyz_peer_t *peer = arrival->peer;
+    xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
+
+    receive->cancelled = receive->is_posted = false;
+    if (XYZ_UNLIKELY(arrival->form == XYZ_ARRIVAL_PULLED)) {
+        xyz_pull_hand_over(arrival, receive);
+        return;
+    }
+    if (arrival->form == XYZ_ARRIVAL_OFFER) {
+        xyz_tagged_fetch(receive, arrival);
+    } else if (state->arrival == arrival) { /* its other fragments go straight to the receive */
+        assign_arrival(receive, arrival);
+        xyz_buffer_store(peer->engine, &receive->buffer, 0, arrival->data, state->received);
+        state->arrival = NULL;
+        state->receive = receive;
+    } else {
+        xyz_tagged_deliver(receive, arrival, arrival->data);
+    }
+    xyz_store_free(arrival);
+}
+
+xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, xyz_envelope_t wanted, bool take)
+{
+    xyz_unexpected_t *message = xyz_match_find(&engine->tagged->matcher, wanted);
+    if (message == NULL) {
+        return NULL;
+    }
+    xyz_arrival_t *arrival = XYZ_OWNER(message, xyz_arrival_t, match);
+    if (take) {
+        xyz_store_take(arrival);
+    }
+    return arrival;
+}
+
+bool xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive)
+{
+    if (!receive->is_posted) {
+        return false;
+    }
+    xyz_match_withdraw(&engine->tagged->matcher, &receive->posted);
+    assign(receive, receive->posted.entry.key, 0, 0);
+    receive->cancelled = true;
+    return true;
+}
+
+void xyz_tagged_open_receives(xyz_engine_t *engine)
+{
+    engine->handlers[XYZ_KIND_EAGER] = engine->trace != NULL ? on_any_eager : on_eager;
+    engine->handlers[XYZ_KIND_EAGER_SYNC] = on_any_eager;
+    engine->handlers[XYZ_KIND_EAGER_MORE] = on_eager_more;
+    engine->handlers[XYZ_KIND_OFFER] = on_offer;
+    engine->handlers[XYZ_KIND_OFFER_WITHHELD] = on_offer;
+    engine->handlers[XYZ_KIND_CANCEL] = on_cancel;
+}

@@ -1,0 +1,188 @@
+/* The sending side of tagged messages. */
+#include "engine/protocol/tagged/state.h"
+
+static void release(xyz_send_t *send)
+{
+    xyz_engine_t *engine = send->peer->engine;
+    if (send->is_offer) {
+        xyz_region_close(engine, &send->region);
+    }
+    if (send->id != 0) {
+        xyz_ids_remove(&engine->ids, send->id);
+    }
+    send->state = XYZ_SEND_DONE;
+    xyz_trace(send->peer, XYZ_TRACE_SEND, send->buffer.length, NULL);
+}
+
+static void finish(xyz_send_t *send)
+{
+    release(send);
+    xyz_complete(send->peer->engine, &send->done);
+}
+
+static xyz_eager_head_t make_head(xyz_send_t *send)
+{
+    if (send->id == 0 && (send->synchronous || send->is_offer)) {
+        send->id = xyz_id_add(send->peer->engine, XYZ_ID_SEND, send);
+    }
+    return xyz_head(send->envelope, send->buffer.length, send->id);
+}
+
+static bool send_offer(xyz_send_t *send)
+{
+    xyz_peer_t *peer = send->peer;
+    if (!send->is_offer) {
+        send->is_offer = true;
+        xyz_region_open(peer->engine, &send->region, &send->buffer, XYZ_ACCESS_REMOTE_READ, peer);
+    }
+    xyz_offer_t offer = {make_head(send), send->region.handle};
+    bool is_withheld =
+        !send->synchronous && send->buffer.length <= peer->engine->config.eager_limit;
+    xyz_message_t message = {.kind = is_withheld ? XYZ_KIND_OFFER_WITHHELD : XYZ_KIND_OFFER,
+                             .head = &offer,
+                             .head_length = sizeof(offer)};
+    return peer->send(peer, &message);
+}
+
+/* In fragments, so that the receiver copies one out while we copy the next in. */
+static bool send_eagerly(xyz_send_t *send)
+{
+    xyz_peer_t *peer = send->peer;
+    xyz_eager_head_t head = make_head(send);
+    do {
+        size_t length = xyz_min(send->buffer.length - send->sent, peer->fragment);
+        xyz_message_t message = {.kind = XYZ_KIND_EAGER_MORE,
+                                 .body = xyz_buffer_part(&send->buffer, send->sent, length)};
+        if (send->state == XYZ_SEND_QUEUED) {
+            message.kind = send->synchronous ? XYZ_KIND_EAGER_SYNC : XYZ_KIND_EAGER;
+            message.head = &head;
+            message.head_length = (uint32_t)xyz_eager_head_length(send->synchronous);
+        }
+        if (!peer->send(peer, &message)) {
+            return false;
+        }
+        if (send->state == XYZ_SEND_QUEUED) {
+            send->state = XYZ_SEND_FLOWING;
+            peer->tagged->credit -= send->buffer.length + XYZ_EAGER_OVERHEAD;
+        }
+        send->sent += message.body.length;
+    } while (send->sent < send->buffer.length);
+    return true;
+}
+
+static void ask_to_cancel(const xyz_send_t *send)
+{
+    xyz_lane_post(send->peer, XYZ_KIND_CANCEL, &send->id, sizeof(send->id));
+}
+
+/* Sends that lack credit leave the lane's backlog, so as not to hold up other traffic. */
+static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
+{
+    xyz_tagged_peer_t *state = XYZ_OWNER(waiter, xyz_tagged_peer_t, waiter);
+    for (bool first = true; state->sends.first != NULL; first = false) {
+        xyz_send_t *send = XYZ_OWNER(state->sends.first, xyz_send_t, queued);
+        bool unstarted = send->state == XYZ_SEND_QUEUED;
+        bool offer = unstarted && (send->is_offer || state->is_full ||
+                                   send->buffer.length > peer->engine->config.eager_limit);
+        if (unstarted && !offer && send->buffer.length + XYZ_EAGER_OVERHEAD > state->credit) {
+            break;
+        }
+        if (!(offer ? send_offer(send) : send_eagerly(send))) {
+            return first ? XYZ_BLOCKED : XYZ_YIELDED;
+        }
+        xyz_list_remove(&state->sends, &send->queued);
+        send->state = XYZ_SEND_AWAITING;
+        if (send->id == 0) {
+            finish(send);
+        } else if (send->cancel_wanted) {
+            ask_to_cancel(send);
+        }
+    }
+    state->is_enqueued = false;
+    peer->awaits_credit = state->sends.first != NULL;
+    return XYZ_SENT;
+}
+
+static void push_sends(xyz_tagged_peer_t *state)
+{
+    state->peer->awaits_credit = false;
+    if (!state->is_enqueued && state->sends.first != NULL) {
+        state->is_enqueued = true;
+        state->waiter.resume = resume_sends;
+        xyz_lane_enqueue(state->peer, &state->waiter);
+    }
+}
+
+void xyz_tagged_send(xyz_peer_t *peer, xyz_send_t *send)
+{
+    xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
+    send->cancelled = send->is_offer = send->cancel_wanted = false;
+    send->state = XYZ_SEND_QUEUED;
+    send->peer = peer;
+    send->sent = 0;
+    send->id = 0;
+    xyz_list_append(&state->sends, &send->queued);
+    push_sends(state);
+}
+
+/* Takes a message back out of the rank's own store, unless a receive has it. */
+static bool take_back(const xyz_send_t *send)
+{
+    xyz_arrival_t *arrival = xyz_store_find_send(send->peer, send->id);
+    if (arrival != NULL) {
+        xyz_store_take(arrival);
+        xyz_store_free(arrival);
+    }
+    return arrival != NULL;
+}
+
+bool xyz_tagged_cancel_send(xyz_send_t *send)
+{
+    xyz_peer_t *peer = send->peer;
+    bool is_new = !send->cancel_wanted;
+    send->cancel_wanted = true;
+    if (send->state == XYZ_SEND_QUEUED) {
+        xyz_list_remove(&peer->tagged->sends, &send->queued);
+        push_sends(peer->tagged);
+    } else if (send->state != XYZ_SEND_AWAITING || !is_new) {
+        return false;
+    } else if (!xyz_peer_is_self(peer)) {
+        ask_to_cancel(send);
+        return false;
+    } else if (!take_back(send)) {
+        return false;
+    }
+    send->cancelled = true;
+    release(send);
+    return true;
+}
+
+static void on_answer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    xyz_id_t id;
+    xyz_message_head(peer, &id, sizeof(id), data, length);
+    xyz_send_t *send = xyz_peer_object(peer, XYZ_ID_SEND, id);
+    if (send->peer != peer || send->state != XYZ_SEND_AWAITING) {
+        xyz_peer_fail_packet(peer, "an answer to a message that it was not sent");
+    }
+    send->cancelled = kind == XYZ_KIND_CANCELLED;
+    finish(send);
+}
+
+static void on_credit(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    xyz_credit_t credit;
+    xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
+    xyz_message_head(peer, &credit, sizeof(credit), data, length);
+    state->credit += credit.bytes;
+    state->is_full = credit.is_full;
+    push_sends(state);
+}
+
+void xyz_tagged_open_sends(xyz_engine_t *engine)
+{
+    engine->handlers[XYZ_KIND_RECEIVED] = on_answer;
+    engine->handlers[XYZ_KIND_CANCELLED] = on_answer;
+    engine->handlers[XYZ_KIND_CREDIT] = on_credit;
+}

@@ -1,0 +1,149 @@
+/* The tagged layer's messages and private state, shared by its files. */
+#ifndef XYZ_TAGGED_STATE_H
+#define XYZ_TAGGED_STATE_H
+
+#include "engine/protocol/tagged/tagged.h"
+
+/* What a sender may have sent eagerly and not been credited for. Each message costs its length and
+ * what it takes to keep it. */
+#define XYZ_EAGER_WINDOW XYZ_MIB
+#define XYZ_EAGER_OVERHEAD 256
+
+_Static_assert(sizeof(xyz_arrival_t) <= XYZ_EAGER_OVERHEAD, "the overhead must cover an arrival");
+
+/* The head of EAGER, before the first fragment. Only EAGER_SYNC carries `send`. */
+typedef struct {
+    uint64_t route;
+    uint64_t tag_and_length;
+    xyz_id_t send;
+} xyz_eager_head_t;
+
+XYZ_INLINE xyz_eager_head_t xyz_head(xyz_envelope_t envelope, size_t length, xyz_id_t send)
+{
+    return (xyz_eager_head_t){envelope.route, length << 32 | (uint32_t)envelope.tag, send};
+}
+
+XYZ_INLINE xyz_envelope_t xyz_head_envelope(const xyz_eager_head_t *head)
+{
+    return (xyz_envelope_t){head->route, (int32_t)head->tag_and_length};
+}
+
+XYZ_INLINE size_t xyz_head_length(const xyz_eager_head_t *head)
+{
+    return head->tag_and_length >> 32;
+}
+
+typedef struct {
+    xyz_eager_head_t head; /* its length is unused */
+    xyz_handle_t handle;
+} xyz_offer_t;
+
+typedef struct {
+    uint32_t bytes;
+    uint32_t is_full; /* until told otherwise, send offers only */
+} xyz_credit_t;
+
+/* Every peer that has been spoken to has one, so it is packed tightly. */
+typedef struct xyz_tagged_peer {
+    /* As a sender. */
+    xyz_list_t sends; /* in MPI's order; only the first may be partly sent */
+    xyz_waiter_t waiter;
+    uint32_t credit;
+    uint16_t at_once; /* shorter messages are eager and one fragment; 0 while tracing */
+    bool is_full;
+    bool is_enqueued;
+
+    /* As a receiver. */
+    uint32_t owed;
+    bool told_full;
+    uint16_t received;      /* of the eager message whose fragments are coming */
+    xyz_receive_t *receive; /* it goes to one of these two */
+    xyz_arrival_t *arrival;
+    xyz_node_t told;
+    xyz_peer_t *peer;
+} xyz_tagged_peer_t;
+
+_Static_assert(XYZ_EAGER_MAX - 1 <= UINT16_MAX, "a part of an eager message must fit `received`");
+
+/* What the store keeps of a message whose payload is still with its sender. */
+typedef struct {
+    xyz_handle_t handle;
+    xyz_item_t withheld;   /* while it is XYZ_ARRIVAL_WITHHELD */
+    struct xyz_pull *pull; /* once it is XYZ_ARRIVAL_PULLED */
+} xyz_stored_offer_t;
+
+typedef struct xyz_tagged {
+    xyz_matcher_t matcher;
+    xyz_index_t by_send; /* stored messages that their senders can cancel */
+    size_t stored_bytes;
+    size_t allowance; /* unexpected_limit, and what the store has grown by since it was full */
+    xyz_queue_t told_full;
+
+    /* See withheld.c. */
+    xyz_list_t withheld;
+    uint64_t last_idle_ms;
+    unsigned stalled_ms;
+    size_t bytes_at_stall;
+    bool has_grown;
+    bool has_warned;
+} xyz_tagged_t;
+
+xyz_tagged_peer_t *xyz_tagged_peer_create(xyz_peer_t *peer);
+
+XYZ_INLINE xyz_tagged_peer_t *xyz_tagged_peer(xyz_peer_t *peer)
+{
+    return XYZ_LIKELY(peer->tagged != NULL) ? peer->tagged : xyz_tagged_peer_create(peer);
+}
+
+XYZ_INLINE size_t xyz_eager_head_length(bool synchronous)
+{
+    return synchronous ? sizeof(xyz_eager_head_t) : offsetof(xyz_eager_head_t, send);
+}
+
+/* send.c */
+void xyz_tagged_open_sends(xyz_engine_t *engine);
+
+XYZ_INLINE xyz_stored_offer_t *xyz_arrival_offer(xyz_arrival_t *arrival)
+{
+    return (xyz_stored_offer_t *)arrival->data;
+}
+
+/* receive.c */
+void xyz_tagged_open_receives(xyz_engine_t *engine);
+
+/* Gives a receive an offer's payload, and answers its sender. */
+void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *offer);
+
+/* Gives a receive a whole payload, and completes it. */
+void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data);
+
+/* store.c: unexpected messages, and the credit that bounds them */
+xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head);
+void xyz_store_add_offer(xyz_peer_t *peer, const xyz_offer_t *offer, bool is_withheld);
+
+/* Puts it out of reach of receives and of its sender's cancel. */
+void xyz_store_take(xyz_arrival_t *arrival);
+
+/* For a message that has been taken. The second ends a send that awaits it, as cancelled. */
+void xyz_store_free(xyz_arrival_t *arrival);
+void xyz_store_drop(xyz_arrival_t *arrival);
+
+/* The stored message of that send, or NULL if it has been taken. */
+xyz_arrival_t *xyz_store_find_send(const xyz_peer_t *peer, xyz_id_t send);
+
+/* Puts a withheld message out of reach of its sender's cancel, and counts its payload as stored. */
+void xyz_store_admit(xyz_arrival_t *arrival);
+
+void xyz_store_send_credit(xyz_tagged_peer_t *state);
+
+/* Lets the senders that were told of a full store send eagerly again. */
+void xyz_store_reopen(xyz_tagged_t *tagged);
+
+/* withheld.c */
+void xyz_tagged_open_withheld(xyz_engine_t *engine);
+
+/* Ends a pulled message that has been taken, once its payload is here. `receive` gets
+ * it, unless that is NULL. */
+void xyz_pull_hand_over(xyz_arrival_t *arrival, xyz_receive_t *receive);
+
+#endif

@@ -1,0 +1,249 @@
+/* The writing end of shared-memory lanes. */
+#include "engine/base/memcheck.h"
+#include "engine/core/sleep.h"
+#include "engine/transport/shm/segment.h"
+#include "engine/transport/shm/state.h"
+
+#define MESSAGES_BEFORE_RING 32
+#define LINES_AHEAD 4
+#define OWNED_MAX 16
+
+/* The reader is polling the first line, so that is written last, and all at once. */
+XYZ_INLINE void write_plain(xyz_peer_t *peer, const xyz_message_t *message, char *to)
+{
+    size_t first = XYZ_LINE_DATA - message->head_length;
+    size_t rest = message->body.length - first;
+    if (XYZ_LINE_DATA + rest >= XYZ_BULK_FROM) {
+        xyz_bulk_t *bulk = &peer->shm->bulk;
+        xyz_bulk_write(bulk, to + XYZ_LINE_DATA, message->body.base + first, rest);
+        peer->fragment = bulk->bypasses ? XYZ_SHM_FAR_FRAGMENT : XYZ_SHM_FRAGMENT;
+    } else {
+        xyz_copy(to + XYZ_LINE_DATA, message->body.base + first, rest);
+    }
+    xyz_copy(to, message->head, message->head_length);
+    xyz_copy(to + message->head_length, message->body.base, first);
+}
+
+XYZ_INLINE size_t write_message(xyz_peer_t *peer, xyz_message_t *message, xyz_line_t *line)
+{
+    size_t length = message->head_length + message->body.length;
+    bool is_plain = message->head_length <= XYZ_LINE_DATA && message->body.layout == NULL;
+    xyz_message_t staged;
+    if (!is_plain && length >= XYZ_BULK_FROM && xyz_bulk_claims(&peer->shm->bulk)) {
+        char *stage = xyz_shm_of(peer)->stage;
+        length = xyz_message_write(peer->engine, message, stage);
+        staged = (xyz_message_t){.body = {stage, length, NULL}};
+        message = &staged;
+        is_plain = true;
+    }
+    if (!is_plain || length <= XYZ_LINE_DATA) {
+        return xyz_message_write(peer->engine, message, xyz_line_data(line));
+    }
+    write_plain(peer, message, xyz_line_data(line));
+    return length;
+}
+
+XYZ_INLINE void publish(xyz_shm_peer_t *state, xyz_line_t *line, uint32_t stamp, unsigned kind,
+                        size_t length)
+{
+    xyz_line_publish(line, stamp, kind, state->heard, length);
+    state->sent++;
+}
+
+/* Makes sure that the reader, on getting there, finds nothing that looks like a header. */
+XYZ_INLINE void wipe(xyz_shm_peer_t *state, uint64_t position)
+{
+    size_t index = xyz_ring_index(state->out.ring, position);
+    if (XYZ_UNLIKELY(state->is_payload[index])) {
+        state->is_payload[index] = false;
+        atomic_store_explicit(&state->out.ring.shared->lines[index].header, 0,
+                              memory_order_relaxed);
+    }
+}
+
+XYZ_RARE static void wrap(xyz_shm_peer_t *state, size_t skip)
+{
+    xyz_writer_t *out = &state->out;
+    /* Headers in the skipped lines could otherwise last until their position comes round again. */
+    memset(&state->is_payload[xyz_ring_index(out->ring, out->position)], true, skip);
+    wipe(state, out->position + skip);
+    xyz_line_publish(xyz_ring_line(out->ring, out->position), xyz_stamp(out->position, true),
+                     XYZ_KIND_RING_WRAP, 0, 0);
+    out->position += skip;
+}
+
+/* Takes the lines for another such message out of the reader's cache before they are needed, but
+ * for the one that the reader is polling. */
+XYZ_INLINE void own_ahead(xyz_writer_t *out, size_t lines)
+{
+    uint64_t end = xyz_min(out->position + LINES_AHEAD + xyz_min(lines, OWNED_MAX), out->limit);
+    for (uint64_t at = xyz_max(out->owned, out->position + 1); at < end; at++) {
+        __builtin_prefetch(xyz_ring_line(out->ring, at), 1);
+    }
+    out->owned = end;
+}
+
+XYZ_NOINLINE static bool send_any_to_ring(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    xyz_writer_t *out = &state->out;
+    size_t length = message->head_length + message->body.length;
+    size_t skip = xyz_lines_to_skip(out->ring, out->position, xyz_lines_for(length));
+    if (!xyz_writer_has_room(out, out->position + skip + xyz_lines_for(length) + 1)) {
+        return false;
+    }
+    if (XYZ_UNLIKELY(skip != 0)) {
+        wrap(state, skip);
+    }
+    uint64_t position = out->position;
+    xyz_line_t *line = xyz_ring_line(out->ring, position);
+    length = write_message(peer, message, line);
+    size_t lines = xyz_lines_for(length);
+    out->position = position + lines;
+    wipe(state, position + lines);
+    publish(state, line, xyz_stamp(position, true), message->kind, length);
+    if (length < XYZ_BULK_FROM || !state->bulk.bypasses) {
+        own_ahead(out, lines);
+    }
+    if (lines > 1) {
+        memset(&state->is_payload[xyz_ring_index(out->ring, position) + 1], true, lines - 1);
+    }
+    peer->engine->counters.shm_bytes += length;
+    return true;
+}
+
+XYZ_INLINE void write_short(xyz_shm_peer_t *state, xyz_line_t *line, uint32_t stamp,
+                            const xyz_message_t *message)
+{
+    size_t head_length = message->head_length;
+    size_t body_length = message->body.length;
+    xyz_copy_short(xyz_line_data(line) + head_length, message->body.base, body_length);
+    xyz_copy_short(xyz_line_data(line), message->head, head_length);
+    publish(state, line, stamp, message->kind, head_length + body_length);
+}
+
+/* What most messages take: at most two lines, and nothing special about the ring just there. */
+static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    xyz_writer_t *out = &state->out;
+    uint64_t position = out->position;
+    size_t length = message->head_length + message->body.length;
+    if (message->head_length > XYZ_LINE_DATA || message->body.length > XYZ_COPY_SHORT ||
+        message->body.layout != NULL) {
+        return send_any_to_ring(peer, message);
+    }
+    if (state->has_ball && length <= XYZ_BALL_DATA &&
+        xyz_header_crossed(state->last_header, state->sent) == 0) {
+        write_short(state, state->ball, xyz_stamp(position, state->is_higher), message);
+        state->has_ball = false;
+    } else {
+        size_t index = xyz_ring_index(out->ring, position);
+        bool is_long = length > XYZ_LINE_DATA;
+        uint64_t end = position + 1 + is_long;
+        if (XYZ_UNLIKELY(end + LINES_AHEAD > out->limit ||
+                         index + 2 + LINES_AHEAD > out->ring.lines ||
+                         state->is_payload[index + 1 + is_long])) {
+            return send_any_to_ring(peer, message);
+        }
+        xyz_line_t *line = &out->ring.shared->lines[index];
+        write_short(state, line, xyz_stamp(position, true), message);
+        __builtin_prefetch(line + LINES_AHEAD, 1);
+        __builtin_prefetch(line + LINES_AHEAD + is_long, 1);
+        state->is_payload[index + 1] = is_long;
+        out->position = end;
+    }
+    peer->engine->counters.shm_bytes += length;
+    return true;
+}
+
+/* For a reader that sleeps, or a writer under memcheck, which would take the reply in the ball to
+ * be as undefined as what was sent there. */
+static bool send_to_ring_and_tell(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    bool sent = send_to_ring(peer, message);
+    if (state->sleeps) {
+        xyz_bell_ring(&state->segment->bell);
+    }
+    if (state->ball != NULL) {
+        xyz_memcheck_define(state->ball, XYZ_BALL_LINES * XYZ_LINE);
+    }
+    return sent;
+}
+
+static bool write_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_writer_t *out = &peer->shm->out;
+    size_t lines =
+        xyz_lines_for(sizeof(xyz_inbox_label_t) + message->head_length + message->body.length);
+    uint64_t position = atomic_load_explicit(&out->ring.shared->reserved, memory_order_relaxed);
+    size_t skip;
+    do {
+        skip = xyz_lines_to_skip(out->ring, position, lines);
+        if (!xyz_writer_has_room(out, position + skip + lines)) {
+            return false;
+        }
+    } while (!atomic_compare_exchange_weak(&out->ring.shared->reserved, &position,
+                                           position + skip + lines));
+
+    if (skip != 0) {
+        xyz_line_publish(xyz_ring_line(out->ring, position), xyz_stamp(position, true),
+                         XYZ_KIND_RING_WRAP, 0, 0);
+        position += skip;
+    }
+    xyz_line_t *line = xyz_ring_line(out->ring, position);
+    xyz_inbox_label_t label = {peer->engine->host.name, lines};
+    size_t length = xyz_message_write(peer->engine, message, xyz_line_data(line) + sizeof(label));
+    memcpy(line->data, &label, sizeof(label));
+    xyz_line_publish(line, xyz_stamp(position, true), message->kind, 0, length);
+    peer->engine->counters.shm_bytes += length;
+    return true;
+}
+
+static void take_ring(xyz_shm_peer_t *state)
+{
+    xyz_segment_t *segment = state->segment;
+    uint32_t index = atomic_load(&segment->rings_taken);
+    do {
+        if (index >= segment->ring_count) {
+            return;
+        }
+    } while (!atomic_compare_exchange_weak(&segment->rings_taken, &index, index + 1));
+    xyz_view_t ring = xyz_view_ring(segment, index);
+    state->has_taken = xyz_segment_populate(ring.shared, xyz_ring_size(ring.lines));
+    state->taken = index;
+}
+
+/* The announcement is our last message in the inbox, so the order is kept. */
+static void move_to_ring(xyz_peer_t *peer)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    uint64_t index = state->taken;
+    xyz_message_t open = {.kind = XYZ_KIND_RING_OPEN, .head = &index, .head_length = sizeof(index)};
+    if (write_to_inbox(peer, &open)) {
+        state->out = (xyz_writer_t){.ring = xyz_view_ring(state->segment, index)};
+        state->is_payload = xyz_alloc_zeros(peer->engine, state->out.ring.lines);
+        peer->send = state->sleeps || xyz_memcheck_is_on() ? send_to_ring_and_tell : send_to_ring;
+        xyz_shm_pair_up(state);
+    }
+}
+
+bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_shm_peer_t *state = peer->shm;
+    if (!write_to_inbox(peer, message)) {
+        return false;
+    }
+    if (state->inbox_messages < MESSAGES_BEFORE_RING &&
+        ++state->inbox_messages == MESSAGES_BEFORE_RING) {
+        take_ring(state);
+    }
+    if (state->has_taken) {
+        move_to_ring(peer);
+    }
+    if (state->sleeps) {
+        xyz_bell_ring(&state->segment->bell);
+    }
+    return true;
+}

@@ -1,0 +1,127 @@
+/* Sending and receiving hellos. Nothing is kept of a peer that is only probed or answered. */
+#include "engine/transport/verbs/connect/control.h"
+
+#include "engine/base/system.h"
+
+#define SLOW_MILLISECONDS 200
+#define REST_FACTOR 4
+
+_Static_assert(sizeof(xyz_hello_t) <= XYZ_CONTROL_SIZE, "a hello must fit");
+
+/* Looking for a neighbour that is not there holds this thread up for a second. */
+bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route)
+{
+    const xyz_hellos_t *hellos = service->hellos;
+    return xyz_milliseconds() < hellos->slow[route->here].until &&
+           (!hellos->slow[route->here].has_heard ||
+            memcmp(hellos->slow[route->here].to.bytes, route->gid.bytes,
+                   sizeof(route->gid.bytes)) == 0);
+}
+
+static struct ibv_ah *find_neighbour(xyz_service_t *service, const xyz_route_t *route)
+{
+    uint64_t before = xyz_milliseconds();
+    struct ibv_ah *handle = xyz_route_handle(service->network, route);
+    uint64_t spent = xyz_milliseconds() - before;
+    if (handle == NULL && spent >= SLOW_MILLISECONDS) {
+        service->hellos->slow[route->here].to = route->gid;
+        service->hellos->slow[route->here].until = before + (1 + REST_FACTOR) * spent;
+    }
+    return handle;
+}
+
+void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hello_t hello)
+{
+    xyz_network_t *network = service->network;
+    xyz_rail_t *rail = xyz_route_rail(network, route);
+    xyz_socket_t *socket = &rail->control;
+    struct ibv_ah **handle = &service->hellos->handles[rail->index][socket->next_buffer];
+    if (xyz_socket_room(socket) == 0) {
+        return;
+    }
+    if (*handle != NULL) {
+        ibv_destroy_ah(*handle);
+    }
+    *handle = find_neighbour(service, route);
+    if (*handle != NULL) {
+        hello.key = route->key;
+        hello.route = (xyz_route_t){network->name,  network->address->key,
+                                    *rail->address, network->address->gids[route->here],
+                                    route->there,   route->here};
+        hello.idle_ticks = service->idle_ticks;
+        memcpy(xyz_socket_buffer(socket), &hello, sizeof(hello));
+        xyz_socket_send(socket, *handle, route->rail.control_qp, sizeof(hello));
+    }
+}
+
+/* Arms the queue before the last look at it, so that no completion goes unannounced. */
+static bool next_completion(xyz_service_t *service, xyz_rail_t *rail, struct ibv_wc *completion)
+{
+    struct ibv_cq *cq;
+    void *unused;
+    if (ibv_poll_cq(rail->control.cq, 1, completion) == 1) {
+        return true;
+    }
+    if (rail->control.is_stopped && !service->hellos->has_failed[rail->index] &&
+        !xyz_socket_restart(&rail->control)) {
+        service->hellos->has_failed[rail->index] = true;
+        xyz_service_tell(service, NULL,
+                         (xyz_notice_t){.what = XYZ_DEVICE_FAILED,
+                                        .here = (uint8_t)rail->index,
+                                        .fault = "its control queue pair cannot be restarted"});
+    }
+    while (ibv_get_cq_event(rail->control_channel, &cq, &unused) == 0) {
+        ibv_ack_cq_events(cq, 1);
+    }
+    ibv_req_notify_cq(rail->control.cq, 0);
+    return ibv_poll_cq(rail->control.cq, 1, completion) == 1;
+}
+
+static bool is_for_us(const xyz_rail_t *rail, const xyz_hello_t *hello)
+{
+    const xyz_network_address_t *own = rail->network->address;
+    return hello->key == own->key && hello->route.here < own->gid_count &&
+           own->gids[hello->route.here].rail == rail->index &&
+           xyz_rail_address_is_valid(&hello->route.rail) &&
+           (hello->transport == 0 ||
+            (hello->transport & rail->address->transports & ~XYZ_TRANSPORT_UD) != 0);
+}
+
+bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *hello)
+{
+    struct ibv_wc completion;
+    while (next_completion(service, rail, &completion)) {
+
+        xyz_slot_t *slot = xyz_slot_of(completion.wr_id);
+        size_t length = 0;
+        const void *data =
+            slot != NULL ? xyz_socket_received(&rail->control, slot, &completion, &length) : NULL;
+        if (data != NULL) {
+            memcpy(hello, data, sizeof(*hello));
+        }
+        if (slot != NULL) {
+            xyz_socket_repost(&rail->control, slot);
+        }
+        if (data != NULL && length == sizeof(*hello) && is_for_us(rail, hello)) {
+            service->hellos->slow[hello->route.here].has_heard = true;
+            if (xyz_control_is_slow(service, &hello->route)) {
+                service->hellos->slow[hello->route.here].until = 0;
+            }
+            return true;
+        }
+        service->dropped += data != NULL;
+    }
+    return false;
+}
+
+void xyz_control_close(xyz_service_t *service)
+{
+    for (unsigned i = 0; i < service->network->rail_count; i++) {
+        xyz_socket_close(&service->network->rails[i].control);
+        for (size_t at = 0; at < XYZ_CONTROL_SENDS; at++) {
+            if (service->hellos->handles[i][at] != NULL) {
+                ibv_destroy_ah(service->hellos->handles[i][at]);
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+/* Hellos: datagrams on the rails' control queue pairs that probe peers and set up connections. Each
+ * states all that its sender knows, so it may be lost or repeated. Only the service thread uses
+ * this. */
+#ifndef XYZ_VERBS_CONNECT_CONTROL_H
+#define XYZ_VERBS_CONNECT_CONTROL_H
+
+#include "engine/transport/verbs/connect/service.h"
+
+enum {
+    XYZ_HELLO_ASKS = 1 << 0, /* please answer */
+    XYZ_HELLO_ANSWERS = 1 << 1,
+    XYZ_HELLO_READY = 1 << 2,    /* the sender's queue pair can receive */
+    XYZ_HELLO_OPTIONAL = 1 << 3, /* as in xyz_call_t */
+};
+
+typedef struct {
+    uint64_t key;      /* the receiver's */
+    xyz_route_t route; /* back to the sender, as the receiver needs it */
+    uint8_t transport; /* as in xyz_call_t */
+    uint8_t flags;
+    uint16_t error; /* why the sender refuses the connection, or 0 */
+    uint32_t idle_ticks;
+    uint32_t epoch;
+    uint32_t target; /* XRC: the target queue pair, once there is one */
+    xyz_end_t end;   /* the sender's; all zeros until it has a queue pair */
+    uint64_t cable;  /* XRC: the caller's */
+} xyz_hello_t;
+
+/* A rank's end of the connections on one cable, or its hold on an XRC target. */
+typedef struct {
+    uint64_t key;
+    uint32_t epoch;
+    xyz_end_t end;
+    xyz_connection_t *connection; /* until it is connected and handed over */
+    bool has_place;
+    bool is_ready;
+    bool is_told_up;
+    uint32_t target;  /* XRC caller */
+    xyz_name_t maker; /* the one rank that it is asking to make the target */
+    uint64_t maker_since;
+    struct ibv_qp *held; /* XRC receiver */
+    bool is_maker;
+} xyz_dial_t;
+
+typedef struct xyz_hellos {
+    xyz_map_t dials;
+    bool has_failed[XYZ_RAILS];
+    struct ibv_ah *handles[XYZ_RAILS][XYZ_CONTROL_SENDS]; /* of the hellos in each ring */
+    struct {
+        bool has_heard; /* any peer, ever */
+        xyz_gid_t to;
+        uint64_t until;
+    } slow[XYZ_GIDS]; /* the last time that each of our GIDs was slow to find no neighbour */
+} xyz_hellos_t;
+
+/* control.c. Best effort; fills in the key, the route and the idle ticks. */
+void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hello_t hello);
+bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route);
+
+/* Takes the next hello that is meant for us. After false, it is safe to sleep on the channel. */
+bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *hello);
+void xyz_control_close(xyz_service_t *service);
+
+/* hello.c. The dial, moved on to that epoch if it was at an earlier one; NULL without memory. */
+xyz_dial_t *xyz_dial_at(xyz_service_t *service, uint64_t key, uint32_t epoch);
+
+/* Gives it a connection, unless it has had one in this epoch. Returns an errno value. */
+int xyz_dial_prepare(xyz_service_t *service, xyz_dial_t *dial, const xyz_route_t *route,
+                     unsigned transport, bool is_optional);
+
+/* Connects it and hands it to the engine. This too fails while there is no neighbour. */
+void xyz_dial_connect(xyz_service_t *service, xyz_dial_t *dial, const xyz_route_t *route,
+                      xyz_end_t other);
+
+/* hello_xrc.c */
+void xyz_xrc_let_go(xyz_dial_t *dial, bool is_broken);
+void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call);
+void xyz_xrc_hear(xyz_service_t *service, const xyz_hello_t *hello);
+
+#endif

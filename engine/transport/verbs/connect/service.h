@@ -1,0 +1,92 @@
+/* The service thread. It sleeps until the engine wants a peer called, a peer calls, or a device
+ * reports an event, so a rank answers even while it computes. It keeps no timers and never touches
+ * a lane: the engine repeats its calls, and learns what came of them from notices. */
+#ifndef XYZ_VERBS_CONNECT_SERVICE_H
+#define XYZ_VERBS_CONNECT_SERVICE_H
+
+#include "engine/transport/verbs/device/connection.h"
+
+#include <pthread.h>
+
+typedef struct {
+    xyz_node_t node;
+    xyz_route_t route;
+    unsigned transport; /* the connection that is wanted; 0 only asks whether the peer is there */
+    uint32_t epoch;     /* the first that is not known to be broken */
+    bool is_optional;   /* either side may refuse it to stay within max_qps */
+    bool has_others;    /* routes; so this one may be skipped while it is slow to fail */
+    uint64_t time;
+} xyz_call_t;
+
+typedef struct {
+    xyz_node_t node;
+    enum {
+        XYZ_ANSWERED, /* the peer is there */
+        XYZ_OPENED,   /* here is a connection */
+        XYZ_UP,       /* the peer can receive on it */
+        XYZ_REFUSED,
+        XYZ_BROKEN,
+        XYZ_DEVICE_FAILED,
+    } what;
+    xyz_name_t name;
+    uint8_t here; /* the route; or the rail that has failed */
+    uint8_t there;
+    uint32_t idle_ticks; /* the peer's, in an answer */
+    uint64_t cable;
+    uint32_t epoch;
+    int error;
+    const char *fault;
+    xyz_connection_t *connection;
+} xyz_notice_t;
+
+typedef struct {
+    xyz_network_t *network;
+    _Atomic uint32_t *bell; /* rung for each notice and completion, if the rank may sleep */
+    pthread_t thread;
+    int wake_fd;
+    int cm_fd;
+
+    pthread_mutex_t mutex;
+    xyz_queue_t calls;
+    xyz_queue_t notices;
+
+    atomic_bool has_notices;
+    atomic_bool stopping;
+    atomic_bool is_out_of_memory;
+    _Atomic uint32_t idle_ticks; /* on which the engine had nothing left to read */
+    _Atomic uint32_t dropped;
+
+    /* The thread's own. */
+    struct xyz_hellos *hellos;
+    struct xyz_cm *cm;
+} xyz_service_t;
+
+/* Completes the network's address. False, with errno set and nothing left open, on failure. */
+bool xyz_service_start(xyz_service_t *service, xyz_network_t *network, _Atomic uint32_t *bell);
+
+/* Once the thread has stopped and the engine's connections are gone, the rest can go. */
+void xyz_service_stop(xyz_service_t *service);
+void xyz_service_close(xyz_service_t *service);
+
+void xyz_service_call(xyz_service_t *service, const xyz_call_t *call);
+
+/* The caller frees each. */
+xyz_queue_t xyz_service_take_notices(xyz_service_t *service);
+
+/* For the thread's two ways of calling. */
+void xyz_service_tell(xyz_service_t *service, const xyz_route_t *route, xyz_notice_t notice);
+
+/* hello.c: calls by datagram. */
+bool xyz_hellos_open(xyz_service_t *service);
+void xyz_hellos_close(xyz_service_t *service);
+void xyz_hellos_call(xyz_service_t *service, const xyz_call_t *call);
+void xyz_hellos_serve(xyz_service_t *service, xyz_rail_t *rail);
+
+/* cm.c: calls through rdma_cm. Opening returns the descriptor to wait on, or -1 if there is none.
+ */
+int xyz_cm_open(xyz_service_t *service);
+void xyz_cm_close(xyz_service_t *service);
+void xyz_cm_call(xyz_service_t *service, const xyz_call_t *call);
+void xyz_cm_serve(xyz_service_t *service);
+
+#endif

@@ -1,0 +1,129 @@
+#include "engine/transport/verbs/device/connection.h"
+
+#include "engine/base/system.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+uint64_t xyz_cable_key(const xyz_route_t *route, unsigned transport)
+{
+    if (transport == XYZ_TRANSPORT_XRC) {
+        return xyz_hash(xyz_hash(route->rail.domain, route->gid.bytes, sizeof(route->gid.bytes)),
+                        &route->here, 1);
+    }
+    uint8_t places[] = {route->here, route->there};
+    return xyz_hash(route->name, places, sizeof(places));
+}
+
+/* A lane needs one connection at a time, whichever of a rail's addresses it is on. So the cables
+ * from one rail to one peer share a place in the budget, and moving between them is never refused.
+ */
+typedef struct xyz_place {
+    uint64_t key;
+    unsigned cables;
+} xyz_place_t;
+
+static uint64_t place_key(const xyz_rail_t *rail, const xyz_route_t *route, unsigned transport)
+{
+    return xyz_hash(transport == XYZ_TRANSPORT_XRC ? route->rail.domain : route->name, &rail->index,
+                    sizeof(rail->index));
+}
+
+static bool open_queue_pair(xyz_connection_t *connection, unsigned receives)
+{
+    xyz_rail_t *rail = connection->rail;
+    if ((receives != 0 && !xyz_inbox_open(&connection->inbox, XYZ_INBOX_CONNECTION, rail->pd,
+                                          receives, XYZ_PACKET_SIZE)) ||
+        (rail->inline_max < sizeof(xyz_packet_t) &&
+         !xyz_pool_open(&connection->headers, rail->pd, XYZ_SEND_DEPTH * sizeof(xyz_packet_t),
+                        0))) {
+        return false;
+    }
+    connection->qp = xyz_qp_create(rail, connection->is_shared ? IBV_QPT_XRC_SEND : IBV_QPT_RC,
+                                   receives, connection);
+    connection->inbox.qp = connection->qp;
+    return connection->qp != NULL && (errno = xyz_inbox_fill(&connection->inbox)) == 0;
+}
+
+xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_t *route,
+                                        unsigned transport, uint32_t epoch, bool is_optional,
+                                        bool *has_place)
+{
+    xyz_rail_t *rail = xyz_route_rail(network, route);
+    bool has_own_queue = transport != XYZ_TRANSPORT_XRC && rail->shared.srq == NULL;
+    unsigned receives =
+        xyz_rc_receives((unsigned)xyz_min(rail->address->window, route->rail.window));
+    uint64_t key = place_key(rail, route, transport);
+    xyz_place_t *place = xyz_map_get(&network->places, key);
+    bool is_new = place == NULL || place->cables == 0;
+    if (is_new && ((is_optional && network->connections >= network->shape.max_qps) ||
+                   (has_own_queue && rail->own_queues >= rail->buffers.rc_limit))) {
+        errno = is_optional ? EDQUOT : ENOMEM;
+        return NULL;
+    }
+    place = xyz_map_ensure(&network->places, key, sizeof(*place));
+    xyz_connection_t *connection = place != NULL ? calloc(1, sizeof(*connection)) : NULL;
+    if (connection == NULL) {
+        return NULL;
+    }
+    *connection = (xyz_connection_t){.rail = rail,
+                                     .cable = xyz_cable_key(route, transport),
+                                     .epoch = epoch,
+                                     .is_shared = transport == XYZ_TRANSPORT_XRC,
+                                     .has_own_queue = has_own_queue,
+                                     .place = *has_place ? NULL : place};
+    if (!open_queue_pair(connection, has_own_queue ? receives : 0)) {
+        int error = errno;
+        xyz_connection_destroy(connection);
+        errno = error;
+        return NULL;
+    }
+    place->cables += !*has_place;
+    network->connections += is_new;
+    rail->own_queues += is_new && has_own_queue;
+    rail->is_used = *has_place = true;
+    return connection;
+}
+
+void xyz_connection_return_place(const xyz_connection_t *connection, bool *has_place)
+{
+    if (connection->place == NULL) {
+        return;
+    }
+    *has_place = false;
+    if (--connection->place->cables == 0) {
+        connection->rail->network->connections--;
+        connection->rail->own_queues -= connection->has_own_queue;
+    }
+}
+
+/* The marker is flushed after all that was posted before it. */
+void xyz_connection_stop(xyz_connection_t *connection)
+{
+    struct ibv_qp_attr error = {.qp_state = IBV_QPS_ERR};
+    struct ibv_send_wr marker = {.wr_id = (uintptr_t)connection | XYZ_WORK_DRAIN,
+                                 .opcode = IBV_WR_RDMA_WRITE,
+                                 .send_flags = IBV_SEND_SIGNALED};
+    struct ibv_send_wr *refused;
+    connection->state = XYZ_STOPPED;
+    connection->rail->completions -= (uint8_t)(connection->signals - connection->signals_seen);
+    if (ibv_modify_qp(connection->qp, &error, IBV_QP_STATE) == 0) {
+        ibv_post_send(connection->qp, &marker, &refused);
+    }
+}
+
+void xyz_connection_close(xyz_connection_t *connection)
+{
+    if (connection->qp != NULL) {
+        ibv_destroy_qp(connection->qp);
+        connection->qp = NULL;
+    }
+}
+
+void xyz_connection_destroy(xyz_connection_t *connection)
+{
+    xyz_connection_close(connection);
+    xyz_pool_close(&connection->inbox.pool);
+    xyz_pool_close(&connection->headers);
+    free(connection);
+}

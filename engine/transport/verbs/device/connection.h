@@ -1,0 +1,94 @@
+/* A reliable queue pair as a sender. `rc`, `srq` and `xrc` differ only in how they receive.
+ *
+ * The service thread makes and connects one, and then hands it to the engine for good. */
+#ifndef XYZ_VERBS_DEVICE_CONNECTION_H
+#define XYZ_VERBS_DEVICE_CONNECTION_H
+
+#include "engine/transport/verbs/device/qp.h"
+
+typedef struct xyz_connection {
+    /* Constant. */
+    xyz_rail_t *rail;
+    uint64_t cable; /* see xyz_cable_key */
+    uint32_t epoch;
+    bool is_shared; /* XRC: it serves a whole node */
+    bool has_own_queue;
+    struct xyz_place *place; /* in the budget, if its cable took that for this connection */
+    struct ibv_qp *qp;
+
+    uint32_t posted;    /* requests, ever */
+    uint32_t completed; /* of those, how many are known to have left the send queue */
+    uint32_t signalled; /* `posted` as it was at the last that asked for a completion */
+    uint8_t signals;    /* how many did; at most XYZ_SEND_DEPTH are outstanding */
+    uint8_t signals_seen;
+    uint8_t marks[XYZ_SEND_DEPTH]; /* the low bits of `posted` at each */
+    xyz_queue_t copies;            /* borrowed slots, in the order of posting */
+    xyz_queue_t pieces;            /* RDMA operations, likewise */
+
+    /* New until the engine has heard of it; stopped on any fault; drained once the card is done
+     * with all that was posted; closed once it cannot hold a receive buffer either. */
+    enum { XYZ_NEW, XYZ_LIVE, XYZ_STOPPED, XYZ_DRAINED, XYZ_CLOSED } state;
+    bool is_stillborn;       /* it is handed over only to be ended */
+    bool is_up;              /* the other end can receive */
+    const char *fault;       /* why it has stopped, or must when it is no longer new */
+    uint64_t since;          /* in milliseconds, it has been stopped */
+    uint32_t seen_completed; /* these two notice that a shared one is blocked */
+    unsigned stuck_looks;
+    xyz_node_t node;
+
+    xyz_inbox_t inbox;  /* its own receive queue */
+    xyz_pool_t headers; /* for lone acknowledgements, if the card cannot send them inline */
+} xyz_connection_t;
+
+/* Names the succession of connections on one route; for XRC, on all routes to one domain. */
+uint64_t xyz_cable_key(const xyz_route_t *route, unsigned transport);
+
+/* With its receives posted. NULL, with errno set, on failure or past the budget. A cable takes its
+ * place in the budget once, and `has_place` says so: what replaces a connection is never refused.
+ */
+xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_t *route,
+                                        unsigned transport, uint32_t epoch, bool is_optional,
+                                        bool *has_place);
+
+/* For one that never came about: gives back the place, if this was the one that took it. */
+void xyz_connection_return_place(const xyz_connection_t *connection, bool *has_place);
+
+/* Each of these three is the next step towards the end; the last takes any that are left. */
+void xyz_connection_stop(xyz_connection_t *connection);
+void xyz_connection_close(xyz_connection_t *connection);
+void xyz_connection_destroy(xyz_connection_t *connection);
+
+static inline unsigned xyz_connection_room(const xyz_connection_t *connection)
+{
+    const xyz_rail_t *rail = connection->rail;
+    return rail->completions < rail->max_completions
+               ? rail->depth - (connection->posted - connection->completed)
+               : 0;
+}
+
+/* Counts a request, and gives it its id and whether it is signalled. `work` is an XYZ_WORK_*. */
+static inline void xyz_connection_prepare(xyz_connection_t *connection, struct ibv_send_wr *request,
+                                          unsigned work)
+{
+    if (++connection->posted - connection->signalled >= connection->rail->signal_every &&
+        work == XYZ_WORK_SEND) {
+        work = XYZ_WORK_SIGNALLED;
+    }
+    request->wr_id = (uintptr_t)connection | work;
+    if (work != XYZ_WORK_SEND) {
+        request->send_flags |= IBV_SEND_SIGNALED;
+        connection->signalled = connection->posted;
+        connection->marks[connection->signals++ % XYZ_SEND_DEPTH] = (uint8_t)connection->posted;
+        connection->rail->completions++;
+    }
+}
+
+/* Takes the good completion of a signalled request. */
+static inline void xyz_connection_advance(xyz_connection_t *connection)
+{
+    uint8_t mark = connection->marks[connection->signals_seen++ % XYZ_SEND_DEPTH];
+    connection->completed += (uint8_t)(mark - connection->completed);
+    connection->rail->completions--;
+}
+
+#endif

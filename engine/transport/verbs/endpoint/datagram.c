@@ -1,0 +1,153 @@
+/* The `ud` lane: one queue pair on each rail, for any number of peers. */
+#include "engine/base/system.h"
+#include "engine/transport/verbs/endpoint/endpoint.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    uint64_t key;   /* the receiver's, so that its queue pair's last owner's packets are dropped */
+    uint64_t early; /* see xyz_flow_early_bits */
+    xyz_packet_t packet;
+} datagram_t;
+
+/* A packet that was cut for a connection keeps its number and its length when the lane falls back
+ * to datagrams. It then goes in segments, each with its header and this. */
+typedef struct {
+    uint16_t offset;
+    uint16_t length; /* of the whole payload */
+    uint16_t index;
+    uint16_t count;
+} segment_t;
+
+#define SEGMENTS_MAX 64
+
+typedef struct xyz_segments {
+    uint64_t missing; /* a bit for each */
+    segment_t first;
+    xyz_packet_t packet;
+    char payload[];
+} xyz_segments_t;
+
+_Static_assert((256 - sizeof(datagram_t) - sizeof(segment_t)) * SEGMENTS_MAX >= XYZ_PACKET_SIZE,
+               "the longest packet must fit the smallest MTU's segments");
+
+size_t xyz_datagram_payload(unsigned mtu)
+{
+    return ((size_t)128 << mtu) - sizeof(datagram_t);
+}
+
+static unsigned room(xyz_flow_t *flow)
+{
+    return xyz_socket_room(&xyz_link_of(flow)->rail->datagrams);
+}
+
+/* Returns where the packet goes. */
+static char *begin_datagram(xyz_link_t *link)
+{
+    char *buffer = xyz_socket_buffer(&link->rail->datagrams);
+    uint64_t head[] = {link->key, xyz_flow_early_bits(&link->flow)};
+    memcpy(buffer, head, sizeof(head));
+    return buffer + sizeof(head);
+}
+
+static void send_datagram(xyz_link_t *link, size_t length)
+{
+    xyz_counters_t *counters = &link->verbs->engine->counters;
+    counters->work_requests++;
+    counters->signalled_requests += xyz_socket_send(&link->rail->datagrams, link->path, link->qp,
+                                                    offsetof(datagram_t, packet) + length);
+}
+
+static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
+{
+    xyz_copy(begin_datagram(xyz_link_of(flow)), packet, length);
+    send_datagram(xyz_link_of(flow), length);
+}
+
+/* Either side may lack buffers for the last ones, so each journey starts at another segment. */
+XYZ_RARE static void post_segments(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
+{
+    size_t size = flow->payload - sizeof(segment_t);
+    size_t count = (length + size - 1) / size;
+    size_t first = xyz_random() % count;
+    xyz_packet_t header = *packet;
+    header.flags |= XYZ_PACKET_SEGMENT;
+    for (size_t sent = 0; sent < count && room(flow) != 0; sent++) {
+        size_t index = (first + sent) % count;
+        size_t part = xyz_min(size, length - index * size);
+        segment_t segment = {(uint16_t)(index * size), (uint16_t)length, (uint16_t)index,
+                             (uint16_t)count};
+        char *to = mempcpy(begin_datagram(xyz_link_of(flow)), &header, sizeof(header));
+        to = mempcpy(to, &segment, sizeof(segment));
+        memcpy(to, (const char *)(packet + 1) + segment.offset, part);
+        send_datagram(xyz_link_of(flow), sizeof(header) + sizeof(segment) + part);
+    }
+}
+
+static bool post_copy(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
+{
+    xyz_link_of(flow)->talk += !(packet->flags & XYZ_PACKET_ACK_NOW); /* so resends do not count */
+    if (XYZ_LIKELY(length - sizeof(*packet) <= flow->payload)) {
+        post(flow, packet, length);
+    } else {
+        post_segments(flow, packet, length - sizeof(*packet));
+    }
+    return true;
+}
+
+const xyz_link_ops_t xyz_datagram_ops = {
+    .room = room, .post = post, .post_copy = post_copy, .is_lossy = true};
+
+/* One packet is put together at a time; one that is displaced counts as lost. */
+XYZ_RARE static void take_segment(xyz_link_t *link, const xyz_packet_t *packet, size_t length)
+{
+    xyz_segments_t *all = link->segments;
+    segment_t segment;
+    size_t part = xyz_message_head(link->flow.peer, &segment, sizeof(segment), packet + 1,
+                                   length - sizeof(*packet));
+    if (segment.index >= segment.count || segment.count > SEGMENTS_MAX ||
+        segment.length > XYZ_PACKET_SIZE - sizeof(*packet) ||
+        !xyz_within(segment.offset, part, 0, segment.length)) {
+        xyz_peer_fail_packet(link->flow.peer, "a segment that does not fit its packet");
+    }
+    if (all == NULL || all->packet.sequence != packet->sequence ||
+        all->first.length != segment.length || all->first.count != segment.count) {
+        free(all);
+        all = link->segments = xyz_alloc(link->verbs->engine, sizeof(*all) + segment.length);
+        all->missing = UINT64_MAX >> (SEGMENTS_MAX - segment.count);
+        all->first = segment;
+    }
+    all->packet = *packet;
+    memcpy(all->payload + segment.offset, (const char *)(packet + 1) + sizeof(segment), part);
+    all->missing &= ~((uint64_t)1 << segment.index);
+    if (all->missing == 0) {
+        link->segments = NULL;
+        all->packet.flags &= ~XYZ_PACKET_SEGMENT;
+        xyz_flow_receive(&link->flow, &all->packet, sizeof(*packet) + segment.length);
+        free(all);
+    }
+}
+
+void xyz_datagram_received(xyz_verbs_t *verbs, xyz_rail_t *rail, xyz_slot_t *slot,
+                           const struct ibv_wc *completion)
+{
+    size_t length = 0;
+    const datagram_t *datagram = xyz_socket_received(&rail->datagrams, slot, completion, &length);
+    if (XYZ_LIKELY(datagram != NULL && length >= sizeof(*datagram) &&
+                   datagram->key == verbs->network.address->key)) {
+        xyz_link_t *link = xyz_link_from(verbs, &datagram->packet);
+        if (link->flow.link == &xyz_datagram_ops ||
+            (xyz_link_attach(link) && link->flow.link->is_lossy)) {
+            xyz_flow_take_early_bits(&link->flow, &datagram->packet, datagram->early);
+        }
+        length -= offsetof(datagram_t, packet);
+        if (XYZ_UNLIKELY(datagram->packet.flags & XYZ_PACKET_SEGMENT)) {
+            take_segment(link, &datagram->packet, length);
+        } else {
+            xyz_flow_receive(&link->flow, &datagram->packet, length);
+        }
+    } else if (datagram != NULL) {
+        verbs->engine->counters.dropped_packets++;
+    }
+    xyz_socket_repost(&rail->datagrams, slot);
+}

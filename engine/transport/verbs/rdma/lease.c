@@ -1,0 +1,61 @@
+#include "engine/transport/verbs/rdma/lease.h"
+
+static void lend(xyz_peer_t *peer, const xyz_key_request_t *request, char *base, unsigned access,
+                 xyz_key_reply_t *reply)
+{
+    xyz_verbs_t *verbs = xyz_verbs_of(peer->engine->verbs);
+    uint64_t handle;
+    uint32_t key;
+    if (request->rail < verbs->network.rail_count) {
+        xyz_pin_t *pin = xyz_memory_pin(verbs, request->rail, base, request->length, access);
+        if (pin != NULL) {
+            reply->loan = xyz_id_add(peer->engine, XYZ_ID_LOAN, pin);
+            reply->remote_key = xyz_pin_on(pin, request->rail)->rkey;
+        }
+    } else if (request->rail == XYZ_KERNEL_RAIL &&
+               xyz_link_kernel_lend(xyz_link_meet(verbs, peer), base, request->length, access,
+                                    &handle, &key)) {
+        reply->loan = xyz_id_add(peer->engine, XYZ_ID_KERNEL_LOAN, (void *)(uintptr_t)handle);
+        reply->remote_key = key;
+    }
+}
+
+static void on_key_request(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    xyz_key_request_t request;
+    xyz_message_head(peer, &request, sizeof(request), data, length);
+    unsigned access = request.is_put ? XYZ_ACCESS_REMOTE_WRITE : XYZ_ACCESS_REMOTE_READ;
+    const xyz_region_t *region =
+        xyz_region_check(peer, request.region, request.offset, request.length, access);
+    xyz_key_reply_t reply = {.piece = request.piece};
+
+    /* A put reads a byte back, so one into memory that may not be read is left to copying. */
+    if (region->buffer.layout == NULL && request.length != 0 &&
+        (region->access & XYZ_ACCESS_REMOTE_READ)) {
+        lend(peer, &request, region->buffer.base + request.offset, access | XYZ_ACCESS_REMOTE_READ,
+             &reply);
+    }
+    xyz_lane_post(peer, XYZ_KIND_KEY_REPLY, &reply, sizeof(reply));
+}
+
+static void on_key_return(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    xyz_verbs_t *verbs = xyz_verbs_of(peer->engine->verbs);
+    xyz_id_t loan;
+    xyz_message_head(peer, &loan, sizeof(loan), data, length);
+    void *handle = xyz_ids_find(&peer->engine->ids, XYZ_ID_KERNEL_LOAN, loan);
+    if (handle != NULL) {
+        xyz_kernel_take_back(&verbs->kernel, (uintptr_t)handle);
+    } else {
+        xyz_memory_unpin(verbs, xyz_peer_object(peer, XYZ_ID_LOAN, loan));
+    }
+    xyz_ids_remove(&peer->engine->ids, loan);
+}
+
+void xyz_loans_open(xyz_engine_t *engine)
+{
+    engine->handlers[XYZ_KIND_KEY_REQUEST] = on_key_request;
+    engine->handlers[XYZ_KIND_KEY_RETURN] = on_key_return;
+}

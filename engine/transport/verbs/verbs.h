@@ -1,0 +1,20 @@
+/* The transports between nodes: `srq`, `rc`, `xrc` and `ud`, and RDMA. See docs/protocol.md. */
+#ifndef XYZ_VERBS_H
+#define XYZ_VERBS_H
+
+#include "engine/core/peer.h"
+#include "engine/transport/verbs/device/choice.h"
+
+/* Fills in the engine's network address. Without a usable port, returns NULL and leaves the reason
+ * in the address's port_text. */
+xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine);
+
+/* What ports this node has; the caller frees all->items. False if there are devices, but none that
+ * can be opened. */
+bool xyz_ports_find(const xyz_engine_t *engine, xyz_candidates_t *all);
+
+/* Names the lane that a peer has, and its two ports. Changes nothing unless it is a verbs lane. */
+void xyz_verbs_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEXT], char here[XYZ_PORT_TEXT],
+                    char there[XYZ_PORT_TEXT]);
+
+#endif
