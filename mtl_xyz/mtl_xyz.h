@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     const ompi_communicator_t *comm;
     int dest;
-    uint64_t route; /* of the envelope */
+    uint64_t origin; /* of the envelope */
     xyz_peer_t *peer;
 } mca_mtl_xyz_destination_t;
 
@@ -83,7 +83,7 @@ XYZ_INLINE bool mca_mtl_xyz_send_now(const ompi_communicator_t *comm, int dest, 
     xyz_lock(engine);
     bool gone = mode != MCA_PML_BASE_SEND_SYNCHRONOUS && known->comm == comm &&
                 known->dest == dest &&
-                xyz_tagged_send_now(known->peer, (xyz_envelope_t){known->route, tag}, buffer);
+                xyz_tagged_send_now(known->peer, (xyz_envelope_t){known->origin, tag}, buffer);
     xyz_unlock(engine);
     return gone;
 }

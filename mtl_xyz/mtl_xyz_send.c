@@ -28,7 +28,7 @@ static void start(xyz_send_t *send, void (*done)(xyz_done_t *), ompi_communicato
     xyz_lock(engine);
     xyz_peer_t *peer = xyz_peer_require(engine, name);
     *mca_mtl_xyz_destination(comm, dest) =
-        (mca_mtl_xyz_destination_t){comm, dest, send->envelope.route, peer};
+        (mca_mtl_xyz_destination_t){comm, dest, send->envelope.origin, peer};
     xyz_tagged_send(peer, send);
     xyz_unlock(engine);
 }

@@ -97,7 +97,7 @@ static void try_peer(xyz_name_t name, result_t *result)
         memcpy(result->failure, info_cause, sizeof(info_cause));
     }
     if (peer->reachable) {
-        xyz_verbs_path(peer, result->transport, result->here, result->there);
+        xyz_verbs_describe_path(peer, result->transport, result->here, result->there);
     }
 }
 

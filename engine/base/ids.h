@@ -13,8 +13,8 @@ typedef enum {
     XYZ_ID_TRANSFER,
     XYZ_ID_ATOMIC,
     XYZ_ID_PIECE,
-    XYZ_ID_LOAN,
-    XYZ_ID_KERNEL_LOAN,
+    XYZ_ID_LEASE,
+    XYZ_ID_KERNEL_LEASE,
     XYZ_ID_SEND,
 } xyz_id_type_t;
 

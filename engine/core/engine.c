@@ -139,7 +139,7 @@ xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *conf
         engine->handlers[kind] = refuse_message;
     }
     engine->address.sleeps = config->sleeps;
-    engine->bell = &engine->own_bell;
+    engine->wake_word = &engine->own_wake_word;
     xyz_trace_open(engine);
     xyz_copy_open(engine);
     xyz_atomic_open(engine);

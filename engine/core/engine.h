@@ -39,7 +39,7 @@ typedef struct xyz_transport {
     /* Whether nothing would be lost by closing now. */
     bool (*drained)(struct xyz_transport *self);
     void (*close)(struct xyz_transport *self);
-    /* Before a sleep: has whatever arrives ring the engine's bell. Returns the most
+    /* Before a sleep: has whatever arrives wake the engine. Returns the most
      * microseconds that the sleep may last. */
     unsigned (*arm)(struct xyz_transport *self);
     /* For shared memory: slow checks that its poll has no time for. */
@@ -78,8 +78,8 @@ struct xyz_engine {
     xyz_handler_t handlers[XYZ_KINDS];
     xyz_address_t address;
     xyz_config_t config;
-    _Atomic uint32_t *bell; /* see sleep.h; in shared memory if there is any */
-    _Atomic uint32_t own_bell;
+    _Atomic uint32_t *wake_word; /* see sleep.h; in shared memory if there is any */
+    _Atomic uint32_t own_wake_word;
     unsigned sleepers;
     xyz_choice_t choices[24];
 };

@@ -8,12 +8,12 @@ struct xyz_message;
 
 /* All that is kept of a datagram lane while it is idle; only the verbs transport reads it. */
 typedef struct {
-    void *path; /* NULL unless the lane is idle */
+    void *ah; /* NULL unless the lane is idle */
     uint64_t key;
     uint32_t qp;
     uint32_t next;
     uint32_t expected;
-    uint8_t way : 4;
+    uint8_t path : 4;
     uint8_t rail : 4;
     uint8_t mtu;
     uint8_t talk;
@@ -28,11 +28,11 @@ struct xyz_peer {
     xyz_queue_t backlog; /* xyz_waiter_t */
     xyz_node_t waiting;  /* in engine->waiting_peers, if is_waiting */
     bool is_waiting;
-    bool awaits_credit; /* sends have left the backlog until the peer lets them go on */
-    bool reachable;     /* if not, sending ends the job */
-    bool is_released;   /* its end is no fault, unless we have traffic for it */
-    uint8_t offers;     /* regions that are open for it to read; a hint, which may wrap */
-    uint32_t fragment;  /* the body size at which a stream moves best on the lane */
+    bool awaits_credit;   /* sends have left the backlog until the peer lets them go on */
+    bool reachable;       /* if not, sending ends the job */
+    bool is_released;     /* its end is no fault, unless we have traffic for it */
+    uint8_t open_regions; /* regions that are open for it to read; a hint, which may wrap */
+    uint32_t fragment;    /* the body size at which a stream moves best on the lane */
     const struct xyz_mover *mover; /* tried before copying; may be NULL */
     struct xyz_shm_peer *shm;
     struct xyz_flow *flow;

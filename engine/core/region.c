@@ -15,13 +15,13 @@ void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffe
         .reader = access & XYZ_ACCESS_REMOTE_READ ? user : NULL,
     };
     if (region->reader != NULL) {
-        region->reader->offers++;
+        region->reader->open_regions++;
     }
     if (user == NULL && (access & XYZ_ACCESS_REMOTE_WRITE)) { /* a put may come at any time */
         xyz_memcheck_define(buffer->base, buffer->length);
     }
     bool over_network =
-        user != NULL ? user->flow != NULL || user->rest.path != NULL : engine->verbs != NULL;
+        user != NULL ? user->flow != NULL || user->rest.ah != NULL : engine->verbs != NULL;
     if (over_network && buffer->layout == NULL && (access & XYZ_ACCESS_REMOTE_READ)) {
         engine->verbs->pin_region(engine->verbs, region, user);
     }
@@ -33,7 +33,7 @@ void xyz_region_close(xyz_engine_t *engine, xyz_region_t *region)
         engine->verbs->unpin_region(engine->verbs, region);
     }
     if (region->reader != NULL) {
-        region->reader->offers--;
+        region->reader->open_regions--;
     }
     xyz_ids_remove(&engine->ids, region->handle.id);
 }

@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FULL_LANE_MICROSECONDS 200 /* a reader that makes room rings no bell */
+#define FULL_LANE_MICROSECONDS 200 /* a reader that makes room wakes nobody */
 #define THREADS_MICROSECONDS 1000  /* nor does another thread of ours */
 
 unsigned xyz_engine_sleep(xyz_engine_t *engine, unsigned microseconds)
@@ -14,7 +14,7 @@ unsigned xyz_engine_sleep(xyz_engine_t *engine, unsigned microseconds)
     xyz_transport_t *transports[] = {engine->shm, engine->verbs};
     xyz_lock(engine);
     engine->sleepers++;
-    atomic_store(engine->bell, 1);
+    atomic_store(engine->wake_word, 1);
     atomic_thread_fence(memory_order_seq_cst);
     for (size_t i = 0; i < XYZ_COUNT(transports); i++) {
         if (transports[i] != NULL) {
@@ -32,22 +32,23 @@ unsigned xyz_engine_sleep(xyz_engine_t *engine, unsigned microseconds)
     unsigned events = xyz_engine_progress(engine);
     if (events == 0 && microseconds != 0) {
         struct timespec most = {microseconds / 1000000, microseconds % 1000000 * 1000L};
-        syscall(SYS_futex, engine->bell, FUTEX_WAIT, 1, &most);
-        events =
-            atomic_load(engine->bell) == 0; /* so that the caller looks before it sleeps again */
+        syscall(SYS_futex, engine->wake_word, FUTEX_WAIT, 1, &most);
+        events = atomic_load(engine->wake_word) ==
+                 0; /* so that the caller looks before it sleeps again */
     }
     xyz_lock(engine);
     if (--engine->sleepers == 0) {
-        atomic_store_explicit(engine->bell, 0, memory_order_relaxed);
+        atomic_store_explicit(engine->wake_word, 0, memory_order_relaxed);
     }
     xyz_unlock(engine);
     return events;
 }
 
-void xyz_bell_ring(_Atomic uint32_t *bell)
+void xyz_wake(_Atomic uint32_t *wake_word)
 {
     atomic_thread_fence(memory_order_seq_cst);
-    if (atomic_load_explicit(bell, memory_order_relaxed) != 0 && atomic_exchange(bell, 0) != 0) {
-        syscall(SYS_futex, bell, FUTEX_WAKE, INT_MAX);
+    if (atomic_load_explicit(wake_word, memory_order_relaxed) != 0 &&
+        atomic_exchange(wake_word, 0) != 0) {
+        syscall(SYS_futex, wake_word, FUTEX_WAKE, INT_MAX);
     }
 }

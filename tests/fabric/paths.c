@@ -101,7 +101,7 @@ TEST(one_lost_hello_to_a_peer_that_was_slow_moves_no_lane)
     pass_time(420);
     soft_set_faults((soft_faults_t){.lose = 1});
     settle();
-    xyz_verbs_path(world_peer(0, 1), transport, here, there);
+    xyz_verbs_describe_path(world_peer(0, 1), transport, here, there);
     assert_string_equal(there, world.addresses[1].port_text);
 }
 

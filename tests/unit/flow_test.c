@@ -26,7 +26,7 @@ typedef struct {
 
 static link_t links[RANKS][RANKS];
 static xyz_flows_t flows[RANKS];
-static char pools[RANKS][SLOTS * XYZ_SLOT_SIZE] __attribute__((aligned(8)));
+static char pools[RANKS][SLOTS * XYZ_PACKET_BUFFER] __attribute__((aligned(8)));
 static uint64_t sent[RANKS][RANKS];
 static uint64_t received[RANKS][RANKS];
 
@@ -71,7 +71,7 @@ static void take(xyz_peer_t *peer, unsigned kind, const void *data, size_t lengt
 static int open_ranks(void **unused)
 {
     (void)unused;
-    static const xyz_link_ops_t ops = {.room = room, .post = post, .post_copy = post_copy};
+    static const xyz_flow_ops_t ops = {.room = room, .post = post, .post_copy = post_copy};
     memset(links, 0, sizeof(links));
     memset(sent, 0, sizeof(sent));
     memset(received, 0, sizeof(received));
@@ -82,7 +82,7 @@ static int open_ranks(void **unused)
         for (unsigned to = 0; to < RANKS; to++) {
             xyz_flow_t *flow = &links[from][to].flow;
             xyz_flow_open(flow, &flows[from], world_peer(from, to), FIRST, FIRST);
-            flow->link = &ops;
+            flow->ops = &ops;
             flow->bytes = &links[from][to].bytes;
             flow->is_plain = true;
         }
@@ -118,7 +118,7 @@ static bool send_bytes(unsigned from, unsigned to, size_t length)
 
 static void arrive(xyz_flow_t *flow, const in_flight_t *packet)
 {
-    if (flow->link->is_lossy) {
+    if (flow->ops->is_lossy) {
         xyz_flow_take_early_bits(flow, packet->packet, packet->early);
     }
     xyz_flow_receive(flow, packet->packet, packet->length);
@@ -228,11 +228,11 @@ static void rewinding_resends_what_was_lost_and_doubles_nothing(void **unused)
 
 static void make_lossy(void)
 {
-    static const xyz_link_ops_t ops = {
+    static const xyz_flow_ops_t ops = {
         .room = room, .post = post, .post_copy = post_copy, .is_lossy = true};
     for (unsigned from = 0; from < 2; from++) {
         xyz_flow_t *flow = &links[from][1 - from].flow;
-        flow->link = &ops;
+        flow->ops = &ops;
         flow->is_plain = false;
         flow->payload = 992;
     }

@@ -132,7 +132,7 @@ static uint64_t lines_written(void)
     return world_peer(0, 1)->shm->out.position + world_peer(1, 0)->shm->out.position;
 }
 
-static void replies_take_the_ball_and_exchanges_leave_it(void **unused)
+static void replies_take_the_reply_slot_and_exchanges_leave_it(void **unused)
 {
     (void)unused;
     open_with_handler(2, count_message);
@@ -175,7 +175,7 @@ static void runs_of_short_messages_cross_the_end_of_a_ring(void **unused)
             }
         }
         settle();
-        assert_true(back->shm->has_ball);
+        assert_true(back->shm->has_reply_slot);
         assert_int_equal(back->shm->in.ring.lines, (ranks == 2 ? 2 : 1) * XYZ_INBOX_LINES);
     }
 }
@@ -418,7 +418,7 @@ int main(void)
         TEST(any_interleaving_keeps_the_order),
         TEST(senders_beyond_the_rings_are_held_back_and_lose_nothing),
         TEST(old_payload_never_passes_for_a_header),
-        TEST(replies_take_the_ball_and_exchanges_leave_it),
+        TEST(replies_take_the_reply_slot_and_exchanges_leave_it),
         TEST(runs_of_short_messages_cross_the_end_of_a_ring),
         TEST(packed_messages_arrive_whole_past_the_cache_too),
         TEST(both_sides_share_a_copy),

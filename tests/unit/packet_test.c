@@ -38,7 +38,7 @@ static void bad_messages_end_the_job_with_their_cause(void **unused)
         {XYZ_KIND_EAGER, 4, {0, (uint64_t)8 << 32}, "past its message's end"},
         {XYZ_KIND_EAGER, 2, {UINT32_MAX, 0}, "wildcard"},
         {XYZ_KIND_EAGER_MORE, 1, {0}, "of no message"},
-        {XYZ_KIND_RECEIVED, 1, {REGION}, "unknown or no longer valid"},
+        {XYZ_KIND_FIN, 1, {REGION}, "unknown or no longer valid"},
     };
     for (volatile size_t i = 0; i < XYZ_COUNT(cases); i++) {
         uint64_t memory[8];
@@ -71,39 +71,40 @@ static void a_peer_that_cannot_be_reached_is_explained(void **unused)
     world.addresses[1].wire_version++;
     world.addresses[2].node++;
     world.addresses[3].shm.secret++;
-    ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 1)), "wire version 4 instead of 3");
+    ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 1)),
+                 "another xyz, with wire version");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 2)), "different nodes");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 3)), "containers|0|here|3|here");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 9)), "xyz is not running");
 }
 
-static void the_door_opens_only_to_the_secret(void **unused)
+static void the_fd_server_opens_only_to_the_secret(void **unused)
 {
     (void)unused;
     world_open(1, NULL);
     xyz_shm_address_t address = world.engines[0]->address.shm;
-    assert_int_equal(close(xyz_door_knock(&address, NULL)), 0);
+    assert_int_equal(close(xyz_fd_server_ask(&address, NULL)), 0);
     address.secret++;
-    assert_int_equal(xyz_door_knock(&address, NULL), -1);
+    assert_int_equal(xyz_fd_server_ask(&address, NULL), -1);
 }
 
-static void the_door_outlasts_a_lack_of_descriptors(void **unused)
+static void the_fd_server_outlasts_a_lack_of_descriptors(void **unused)
 {
     (void)unused;
     struct rlimit usual;
     struct sockaddr_un name;
     socklen_t length = sizeof(name);
     world_open(1, NULL);
-    const xyz_door_t *door = &xyz_shm_of(world_peer(0, 0))->door;
+    const xyz_fd_server_t *server = &xyz_shm_of(world_peer(0, 0))->fd_server;
     int caller = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    getsockname(door->sockets[XYZ_DOOR_ABSTRACT].fd, (struct sockaddr *)&name, &length);
+    getsockname(server->sockets[XYZ_FD_SERVER_ABSTRACT].fd, (struct sockaddr *)&name, &length);
     getrlimit(RLIMIT_NOFILE, &usual);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, usual.rlim_max});
     assert_int_equal(connect(caller, (struct sockaddr *)&name, length), 0);
     close(caller);
     usleep(50000);
     setrlimit(RLIMIT_NOFILE, &usual);
-    assert_int_equal(close(xyz_door_knock(&world.engines[0]->address.shm, NULL)), 0);
+    assert_int_equal(close(xyz_fd_server_ask(&world.engines[0]->address.shm, NULL)), 0);
 }
 
 int main(void)
@@ -112,8 +113,8 @@ int main(void)
         TEST(bad_messages_end_the_job_with_their_cause),
         TEST(a_transfer_past_a_region_is_refused_before_it_starts),
         TEST(a_peer_that_cannot_be_reached_is_explained),
-        TEST(the_door_opens_only_to_the_secret),
-        TEST(the_door_outlasts_a_lack_of_descriptors),
+        TEST(the_fd_server_opens_only_to_the_secret),
+        TEST(the_fd_server_outlasts_a_lack_of_descriptors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -38,9 +38,9 @@ static void auto_follows_the_cards_and_the_shape(void **unused)
 
 static size_t bytes_of(xyz_buffers_t buffers, unsigned offer)
 {
-    size_t slots = (size_t)buffers.shared_slots * (!!(offer & SRQ) + !!(offer & XRC)) +
+    size_t slots = (size_t)buffers.srq_buffers * (!!(offer & SRQ) + !!(offer & XRC)) +
                    (size_t)buffers.rc_limit * xyz_rc_receives(buffers.window);
-    return slots * XYZ_SLOT_SIZE +
+    return slots * XYZ_PACKET_BUFFER +
            (size_t)(buffers.datagram_sends + buffers.datagram_receives) * (4096 + 64) +
            (size_t)(XYZ_CONTROL_SENDS + XYZ_CONTROL_RECEIVES) * 256;
 }
@@ -56,16 +56,16 @@ static void pools_take_at_most_a_quarter_of_the_limit(void **unused)
             assert_in_range(shape.max_qps, limit / rails >= 64 * XYZ_MIB ? 256 : 2, 256);
             assert_true(rails * (budget.user_bytes + 64 * XYZ_KIB * (shape.max_qps + 4)) <=
                         limit / 4 * 3);
-            assert_true(budget.send_slots >= 31 && budget.piece >= 64 * XYZ_KIB);
+            assert_true(budget.send_buffers >= 31 && budget.piece >= 64 * XYZ_KIB);
             assert_true(rails * budget.user_bytes < limit / 4 * 3 &&
                         16 * budget.piece < budget.user_bytes);
             for (size_t i = 0; i < XYZ_COUNT(offers); i++) {
                 xyz_buffers_t buffers =
                     xyz_choose_buffers(budget.rail_bytes, offers[i], &shape, 4000, 300);
-                assert_true(
-                    rails * (budget.send_slots * XYZ_SLOT_SIZE + bytes_of(buffers, offers[i])) <=
-                    limit / 4);
-                assert_in_range(buffers.shared_slots, offers[i] & (SRQ | XRC) ? 8 : 0, 300);
+                assert_true(rails * (budget.send_buffers * XYZ_PACKET_BUFFER +
+                                     bytes_of(buffers, offers[i])) <=
+                            limit / 4);
+                assert_in_range(buffers.srq_buffers, offers[i] & (SRQ | XRC) ? 8 : 0, 300);
                 assert_true((offers[i] & (SRQ | RC)) != RC || buffers.rc_limit != 0);
                 assert_true(!(offers[i] & UD) || buffers.datagram_sends >= 2);
             }

@@ -10,8 +10,8 @@
 /* Two whole words, passed by value: reading a word that was just written in halves stalls the CPU
  * until all its earlier stores, those to shared memory too, are done. */
 typedef struct {
-    uint64_t route; /* the context, and the source or XYZ_ANY */
-    int64_t tag;    /* or XYZ_ANY, which matches no negative tag: those are the library's own */
+    uint64_t origin; /* the context, and the source or XYZ_ANY */
+    int64_t tag;     /* or XYZ_ANY, which matches no negative tag: those are the library's own */
 } xyz_envelope_t;
 
 XYZ_INLINE xyz_envelope_t xyz_envelope(uint32_t context, int32_t source, int32_t tag)
@@ -21,7 +21,7 @@ XYZ_INLINE xyz_envelope_t xyz_envelope(uint32_t context, int32_t source, int32_t
 
 XYZ_INLINE int32_t xyz_envelope_source(xyz_envelope_t envelope)
 {
-    return (int32_t)envelope.route;
+    return (int32_t)envelope.origin;
 }
 
 typedef struct xyz_entry {
@@ -46,9 +46,9 @@ void xyz_index_grow(xyz_index_t *index);
 /* Where the oldest entry with this key is linked, or would be. */
 XYZ_INLINE xyz_entry_t **xyz_index_place(const xyz_index_t *index, xyz_envelope_t key)
 {
-    uint64_t hash = key.route * 0x9e3779b97f4a7c15U + (uint64_t)key.tag * 0xc2b2ae3d27d4eb4fU;
+    uint64_t hash = key.origin * 0x9e3779b97f4a7c15U + (uint64_t)key.tag * 0xc2b2ae3d27d4eb4fU;
     xyz_entry_t **place = &index->buckets[(hash >> 32) & (index->size - 1)];
-    while (*place != NULL && ((*place)->key.tag != key.tag || (*place)->key.route != key.route)) {
+    while (*place != NULL && ((*place)->key.tag != key.tag || (*place)->key.origin != key.origin)) {
         place = &(*place)->chain;
     }
     return place;

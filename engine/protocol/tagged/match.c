@@ -20,7 +20,7 @@ static bool can_match(xyz_envelope_t envelope, unsigned pattern)
 /* The receive of that pattern which the envelope matches. */
 static xyz_envelope_t as_pattern(xyz_envelope_t envelope, unsigned pattern)
 {
-    return xyz_envelope((uint32_t)(envelope.route >> 32),
+    return xyz_envelope((uint32_t)(envelope.origin >> 32),
                         pattern & XYZ_ANY_SOURCE ? XYZ_ANY : xyz_envelope_source(envelope),
                         pattern & XYZ_ANY_TAG ? XYZ_ANY : (int32_t)envelope.tag);
 }

@@ -63,8 +63,8 @@ XYZ_INLINE xyz_posted_t *xyz_match_peek_next(const xyz_matcher_t *matcher, xyz_e
         return NULL;
     }
     xyz_posted_t *next = XYZ_OWNER(matcher->recent.first, xyz_posted_t, recent);
-    return next->entry.key.route == envelope.route && next->entry.key.tag == envelope.tag ? next
-                                                                                          : NULL;
+    return next->entry.key.origin == envelope.origin && next->entry.key.tag == envelope.tag ? next
+                                                                                            : NULL;
 }
 
 XYZ_INLINE void xyz_match_take_next(xyz_matcher_t *matcher)

@@ -15,7 +15,7 @@ static xyz_resume_t resume_answer(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
     xyz_receive_t *receive = XYZ_OWNER(waiter, xyz_receive_t, transfer.waiter);
     xyz_message_t message = {
-        .kind = XYZ_KIND_RECEIVED, .head = &receive->send, .head_length = sizeof(receive->send)};
+        .kind = XYZ_KIND_FIN, .head = &receive->send, .head_length = sizeof(receive->send)};
     if (!peer->send(peer, &message)) {
         return XYZ_BLOCKED;
     }
@@ -167,20 +167,20 @@ static void on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, siz
     take_fragment(peer, xyz_tagged_peer(peer), data, length);
 }
 
-static void on_offer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+static void on_rts(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
-    xyz_offer_t offer;
-    bool is_withheld = kind == XYZ_KIND_OFFER_WITHHELD;
-    xyz_message_head(peer, &offer, sizeof(offer), data, length);
-    if (is_withheld && offer.handle.length > XYZ_EAGER_MAX) {
+    xyz_rts_t rts;
+    bool is_withheld = kind == XYZ_KIND_RTS_WITHHELD;
+    xyz_message_head(peer, &rts, sizeof(rts), data, length);
+    if (is_withheld && rts.handle.length > XYZ_EAGER_MAX) {
         xyz_peer_fail_packet(peer, "a withheld message that is too long");
     }
-    xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&offer.head));
+    xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&rts.head));
     if (receive != NULL) {
-        assign(receive, xyz_head_envelope(&offer.head), offer.handle.length, offer.head.send);
-        fetch(peer, receive, &offer.handle);
+        assign(receive, xyz_head_envelope(&rts.head), rts.handle.length, rts.head.send);
+        fetch(peer, receive, &rts.handle);
     } else {
-        xyz_store_add_offer(peer, &offer, is_withheld);
+        xyz_store_add_rts(peer, &rts, is_withheld);
     }
 }
 
@@ -202,10 +202,10 @@ static void assign_arrival(xyz_receive_t *receive, const xyz_arrival_t *arrival)
     assign(receive, xyz_arrival_envelope(arrival), arrival->length, arrival->send);
 }
 
-void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *offer)
+void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *rts)
 {
-    assign_arrival(receive, offer);
-    fetch(offer->peer, receive, &xyz_arrival_offer(offer)->handle);
+    assign_arrival(receive, rts);
+    fetch(rts->peer, receive, &xyz_arrival_rts(rts)->handle);
 }
 
 void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data)
@@ -225,7 +225,7 @@ void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
         xyz_pull_hand_over(arrival, receive);
         return;
     }
-    if (arrival->form == XYZ_ARRIVAL_OFFER) {
+    if (arrival->form == XYZ_ARRIVAL_RTS) {
         xyz_tagged_fetch(receive, arrival);
     } else if (state->arrival == arrival) { /* its other fragments go straight to the receive */
         assign_arrival(receive, arrival);
@@ -267,7 +267,7 @@ void xyz_tagged_open_receives(xyz_engine_t *engine)
     engine->handlers[XYZ_KIND_EAGER] = engine->trace != NULL ? on_any_eager : on_eager;
     engine->handlers[XYZ_KIND_EAGER_SYNC] = on_any_eager;
     engine->handlers[XYZ_KIND_EAGER_MORE] = on_eager_more;
-    engine->handlers[XYZ_KIND_OFFER] = on_offer;
-    engine->handlers[XYZ_KIND_OFFER_WITHHELD] = on_offer;
+    engine->handlers[XYZ_KIND_RTS] = on_rts;
+    engine->handlers[XYZ_KIND_RTS_WITHHELD] = on_rts;
     engine->handlers[XYZ_KIND_CANCEL] = on_cancel;
 }

@@ -4,7 +4,7 @@
 static void release(xyz_send_t *send)
 {
     xyz_engine_t *engine = send->peer->engine;
-    if (send->is_offer) {
+    if (send->is_rendezvous) {
         xyz_region_close(engine, &send->region);
     }
     if (send->id != 0) {
@@ -22,25 +22,25 @@ static void finish(xyz_send_t *send)
 
 static xyz_eager_head_t make_head(xyz_send_t *send)
 {
-    if (send->id == 0 && (send->synchronous || send->is_offer)) {
+    if (send->id == 0 && (send->synchronous || send->is_rendezvous)) {
         send->id = xyz_id_add(send->peer->engine, XYZ_ID_SEND, send);
     }
     return xyz_head(send->envelope, send->buffer.length, send->id);
 }
 
-static bool send_offer(xyz_send_t *send)
+static bool send_rts(xyz_send_t *send)
 {
     xyz_peer_t *peer = send->peer;
-    if (!send->is_offer) {
-        send->is_offer = true;
+    if (!send->is_rendezvous) {
+        send->is_rendezvous = true;
         xyz_region_open(peer->engine, &send->region, &send->buffer, XYZ_ACCESS_REMOTE_READ, peer);
     }
-    xyz_offer_t offer = {make_head(send), send->region.handle};
+    xyz_rts_t rts = {make_head(send), send->region.handle};
     bool is_withheld =
         !send->synchronous && send->buffer.length <= peer->engine->config.eager_limit;
-    xyz_message_t message = {.kind = is_withheld ? XYZ_KIND_OFFER_WITHHELD : XYZ_KIND_OFFER,
-                             .head = &offer,
-                             .head_length = sizeof(offer)};
+    xyz_message_t message = {.kind = is_withheld ? XYZ_KIND_RTS_WITHHELD : XYZ_KIND_RTS,
+                             .head = &rts,
+                             .head_length = sizeof(rts)};
     return peer->send(peer, &message);
 }
 
@@ -82,12 +82,13 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
     for (bool first = true; state->sends.first != NULL; first = false) {
         xyz_send_t *send = XYZ_OWNER(state->sends.first, xyz_send_t, queued);
         bool unstarted = send->state == XYZ_SEND_QUEUED;
-        bool offer = unstarted && (send->is_offer || state->is_full ||
-                                   send->buffer.length > peer->engine->config.eager_limit);
-        if (unstarted && !offer && send->buffer.length + XYZ_EAGER_OVERHEAD > state->credit) {
+        bool is_rendezvous = unstarted && (send->is_rendezvous || state->is_full ||
+                                           send->buffer.length > peer->engine->config.eager_limit);
+        if (unstarted && !is_rendezvous &&
+            send->buffer.length + XYZ_EAGER_OVERHEAD > state->credit) {
             break;
         }
-        if (!(offer ? send_offer(send) : send_eagerly(send))) {
+        if (!(is_rendezvous ? send_rts(send) : send_eagerly(send))) {
             return first ? XYZ_BLOCKED : XYZ_YIELDED;
         }
         xyz_list_remove(&state->sends, &send->queued);
@@ -116,7 +117,7 @@ static void push_sends(xyz_tagged_peer_t *state)
 void xyz_tagged_send(xyz_peer_t *peer, xyz_send_t *send)
 {
     xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
-    send->cancelled = send->is_offer = send->cancel_wanted = false;
+    send->cancelled = send->is_rendezvous = send->cancel_wanted = false;
     send->state = XYZ_SEND_QUEUED;
     send->peer = peer;
     send->sent = 0;
@@ -182,7 +183,7 @@ static void on_credit(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
 
 void xyz_tagged_open_sends(xyz_engine_t *engine)
 {
-    engine->handlers[XYZ_KIND_RECEIVED] = on_answer;
+    engine->handlers[XYZ_KIND_FIN] = on_answer;
     engine->handlers[XYZ_KIND_CANCELLED] = on_answer;
     engine->handlers[XYZ_KIND_CREDIT] = on_credit;
 }

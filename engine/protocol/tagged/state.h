@@ -13,19 +13,19 @@ _Static_assert(sizeof(xyz_arrival_t) <= XYZ_EAGER_OVERHEAD, "the overhead must c
 
 /* The head of EAGER, before the first fragment. Only EAGER_SYNC carries `send`. */
 typedef struct {
-    uint64_t route;
+    uint64_t origin;
     uint64_t tag_and_length;
     xyz_id_t send;
 } xyz_eager_head_t;
 
 XYZ_INLINE xyz_eager_head_t xyz_head(xyz_envelope_t envelope, size_t length, xyz_id_t send)
 {
-    return (xyz_eager_head_t){envelope.route, length << 32 | (uint32_t)envelope.tag, send};
+    return (xyz_eager_head_t){envelope.origin, length << 32 | (uint32_t)envelope.tag, send};
 }
 
 XYZ_INLINE xyz_envelope_t xyz_head_envelope(const xyz_eager_head_t *head)
 {
-    return (xyz_envelope_t){head->route, (int32_t)head->tag_and_length};
+    return (xyz_envelope_t){head->origin, (int32_t)head->tag_and_length};
 }
 
 XYZ_INLINE size_t xyz_head_length(const xyz_eager_head_t *head)
@@ -36,11 +36,11 @@ XYZ_INLINE size_t xyz_head_length(const xyz_eager_head_t *head)
 typedef struct {
     xyz_eager_head_t head; /* its length is unused */
     xyz_handle_t handle;
-} xyz_offer_t;
+} xyz_rts_t;
 
 typedef struct {
     uint32_t bytes;
-    uint32_t is_full; /* until told otherwise, send offers only */
+    uint32_t is_full; /* until told otherwise, send by rendezvous only */
 } xyz_credit_t;
 
 /* Every peer that has been spoken to has one, so it is packed tightly. */
@@ -70,7 +70,7 @@ typedef struct {
     xyz_handle_t handle;
     xyz_item_t withheld;   /* while it is XYZ_ARRIVAL_WITHHELD */
     struct xyz_pull *pull; /* once it is XYZ_ARRIVAL_PULLED */
-} xyz_stored_offer_t;
+} xyz_stored_rts_t;
 
 typedef struct xyz_tagged {
     xyz_matcher_t matcher;
@@ -103,23 +103,23 @@ XYZ_INLINE size_t xyz_eager_head_length(bool synchronous)
 /* send.c */
 void xyz_tagged_open_sends(xyz_engine_t *engine);
 
-XYZ_INLINE xyz_stored_offer_t *xyz_arrival_offer(xyz_arrival_t *arrival)
+XYZ_INLINE xyz_stored_rts_t *xyz_arrival_rts(xyz_arrival_t *arrival)
 {
-    return (xyz_stored_offer_t *)arrival->data;
+    return (xyz_stored_rts_t *)arrival->data;
 }
 
 /* receive.c */
 void xyz_tagged_open_receives(xyz_engine_t *engine);
 
-/* Gives a receive an offer's payload, and answers its sender. */
-void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *offer);
+/* Gives a receive an RTS's payload, and answers its sender. */
+void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *rts);
 
 /* Gives a receive a whole payload, and completes it. */
 void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data);
 
 /* store.c: unexpected messages, and the credit that bounds them */
 xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head);
-void xyz_store_add_offer(xyz_peer_t *peer, const xyz_offer_t *offer, bool is_withheld);
+void xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is_withheld);
 
 /* Puts it out of reach of receives and of its sender's cancel. */
 void xyz_store_take(xyz_arrival_t *arrival);

@@ -65,14 +65,13 @@ xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head)
     return arrival;
 }
 
-void xyz_store_add_offer(xyz_peer_t *peer, const xyz_offer_t *offer, bool is_withheld)
+void xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is_withheld)
 {
-    xyz_arrival_t *arrival =
-        add(peer, &offer->head, offer->handle.length, sizeof(xyz_stored_offer_t));
-    arrival->form = is_withheld ? XYZ_ARRIVAL_WITHHELD : XYZ_ARRIVAL_OFFER;
-    xyz_arrival_offer(arrival)->handle = offer->handle;
+    xyz_arrival_t *arrival = add(peer, &rts->head, rts->handle.length, sizeof(xyz_stored_rts_t));
+    arrival->form = is_withheld ? XYZ_ARRIVAL_WITHHELD : XYZ_ARRIVAL_RTS;
+    xyz_arrival_rts(arrival)->handle = rts->handle;
     if (is_withheld) {
-        xyz_list_append(&peer->engine->tagged->withheld, &xyz_arrival_offer(arrival)->withheld);
+        xyz_list_append(&peer->engine->tagged->withheld, &xyz_arrival_rts(arrival)->withheld);
     }
 }
 
@@ -89,10 +88,10 @@ static void unlist(xyz_arrival_t *arrival)
         xyz_index_remove(&tagged->by_send, &arrival->by_send);
     }
     if (arrival->form == XYZ_ARRIVAL_WITHHELD) {
-        const xyz_item_t *item = &xyz_arrival_offer(arrival)->withheld;
+        const xyz_item_t *item = &xyz_arrival_rts(arrival)->withheld;
         tagged->stalled_ms = item == tagged->withheld.first ? 0 : tagged->stalled_ms;
         xyz_list_remove(&tagged->withheld, item);
-        arrival->form = XYZ_ARRIVAL_OFFER;
+        arrival->form = XYZ_ARRIVAL_RTS;
     }
 }
 
@@ -112,7 +111,7 @@ void xyz_store_free(xyz_arrival_t *arrival)
 {
     const xyz_engine_t *engine = arrival->peer->engine;
     xyz_tagged_t *tagged = engine->tagged;
-    if (arrival->form != XYZ_ARRIVAL_OFFER) {
+    if (arrival->form != XYZ_ARRIVAL_RTS) {
         tagged->stored_bytes -= arrival->length + XYZ_EAGER_OVERHEAD;
     }
     free(arrival);

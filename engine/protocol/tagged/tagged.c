@@ -21,7 +21,7 @@ void xyz_tagged_close(xyz_engine_t *engine)
         xyz_arrival_t *arrival = XYZ_OWNER(item, xyz_arrival_t, match.item);
         next = item->next;
         if (arrival->form == XYZ_ARRIVAL_PULLED) {
-            free(xyz_arrival_offer(arrival)->pull);
+            free(xyz_arrival_rts(arrival)->pull);
         }
         free(arrival);
     }

@@ -20,7 +20,7 @@ typedef struct {
     /* The result. */
     bool cancelled;
 
-    bool is_offer;
+    bool is_rendezvous;
     bool cancel_wanted;
     enum { XYZ_SEND_QUEUED, XYZ_SEND_FLOWING, XYZ_SEND_AWAITING, XYZ_SEND_DONE } state;
     xyz_item_t queued;
@@ -55,7 +55,7 @@ typedef struct {
     xyz_id_t send; /* to answer to, or 0 */
     enum {
         XYZ_ARRIVAL_EAGER,    /* `data` is the payload */
-        XYZ_ARRIVAL_OFFER,    /* `data` is an xyz_stored_offer_t, as for the next two */
+        XYZ_ARRIVAL_RTS,      /* `data` is an xyz_stored_rts_t, as for the next two */
         XYZ_ARRIVAL_WITHHELD, /* it would have been eager, but the store was full */
         XYZ_ARRIVAL_PULLED,   /* it was withheld, and the store has fetched it or is doing so */
     } form;

@@ -1,5 +1,5 @@
 /* A full store must not deadlock a program that an unbounded one would let finish. A message that
- * would have been eager is withheld meanwhile: its sender offers it, and waits. If the rank then
+ * would have been eager is withheld meanwhile: its sender sends an RTS, and waits. If the rank then
  * has nothing to do for a second, and neither takes the oldest such message nor empties its store,
  * it pulls withheld payloads into the store, which grows if it must. */
 #include "engine/base/system.h"
@@ -33,7 +33,7 @@ static void end_if_ready(xyz_pull_t *pull)
 
 void xyz_pull_hand_over(xyz_arrival_t *arrival, xyz_receive_t *receive)
 {
-    xyz_pull_t *pull = xyz_arrival_offer(arrival)->pull;
+    xyz_pull_t *pull = xyz_arrival_rts(arrival)->pull;
     pull->is_wanted = true;
     pull->receive = receive;
     end_if_ready(pull);
@@ -59,7 +59,7 @@ static void start_pull(xyz_arrival_t *arrival)
     xyz_tagged_fetch(&pull->fetch, arrival);
     arrival->form = XYZ_ARRIVAL_PULLED;
     arrival->send = 0; /* the fetch answers it */
-    xyz_arrival_offer(arrival)->pull = pull;
+    xyz_arrival_rts(arrival)->pull = pull;
 }
 
 /* Ranks tell their job's first, so that the user reads one warning. */
@@ -101,8 +101,8 @@ static void relieve(xyz_engine_t *engine)
         grow(engine);
     }
     while (tagged->withheld.first != NULL && tagged->stored_bytes < tagged->allowance) {
-        xyz_stored_offer_t *offer = XYZ_OWNER(tagged->withheld.first, xyz_stored_offer_t, withheld);
-        start_pull(XYZ_OWNER(offer, xyz_arrival_t, data));
+        xyz_stored_rts_t *rts = XYZ_OWNER(tagged->withheld.first, xyz_stored_rts_t, withheld);
+        start_pull(XYZ_OWNER(rts, xyz_arrival_t, data));
     }
     if (tagged->stored_bytes < tagged->allowance) {
         xyz_store_reopen(tagged);

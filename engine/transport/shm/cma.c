@@ -112,8 +112,8 @@ static bool claim(xyz_cma_job_t *job, uint32_t generation, bool from_back, size_
 static size_t chunk_size(const xyz_transfer_t *transfer)
 {
     size_t length = transfer->length;
-    size_t chunk = transfer->peer->offers != 0 ? xyz_min(length, EXCHANGE_CHUNK_MAX)
-                                               : xyz_min((length + 1) / 2, CHUNK_MAX);
+    size_t chunk = transfer->peer->open_regions != 0 ? xyz_min(length, EXCHANGE_CHUNK_MAX)
+                                                     : xyz_min((length + 1) / 2, CHUNK_MAX);
     chunk = xyz_max(chunk, length / UINT16_MAX + 1);
     return (chunk + CHUNK_ALIGNMENT - 1) / CHUNK_ALIGNMENT * CHUNK_ALIGNMENT;
 }

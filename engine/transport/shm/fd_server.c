@@ -73,13 +73,13 @@ static ssize_t receive(int connection, struct msghdr *message)
     return length;
 }
 
-static void answer(const xyz_door_t *door, int caller)
+static void answer(const xyz_fd_server_t *server, int caller)
 {
     uint64_t secret;
     struct iovec part = {&secret, sizeof(secret)};
     struct msghdr request = {.msg_iov = &part, .msg_iovlen = 1};
     if (!is_own_user(caller) || receive(caller, &request) != (ssize_t)sizeof(secret) ||
-        secret != door->address.secret) {
+        secret != server->address.secret) {
         return;
     }
     parcel_t parcel;
@@ -88,34 +88,34 @@ static void answer(const xyz_door_t *door, int caller)
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(sizeof(int));
-    memcpy(CMSG_DATA(rights), &door->address.fd, sizeof(int));
+    memcpy(CMSG_DATA(rights), &server->address.fd, sizeof(int));
     sendmsg(caller, &parcel.message, MSG_NOSIGNAL);
 }
 
-/* False once the door is shut. Any other failure, such as a lack of descriptors, may pass. */
-static bool serve_a_caller(xyz_door_t *door)
+/* False once the server is shut. Any other failure, such as a lack of descriptors, may pass. */
+static bool serve_a_caller(xyz_fd_server_t *server)
 {
     int caller = -1;
-    if (poll(door->sockets, XYZ_DOOR_SOCKETS, -1) > 0) {
-        const struct pollfd *ready = &door->sockets[door->sockets[0].revents == 0];
+    if (poll(server->sockets, XYZ_FD_SERVER_SOCKETS, -1) > 0) {
+        const struct pollfd *ready = &server->sockets[server->sockets[0].revents == 0];
         caller = accept4(ready->fd, NULL, NULL, SOCK_CLOEXEC);
     }
     if (caller >= 0) {
-        answer(door, caller);
+        answer(server, caller);
         close(caller);
-    } else if (!door->is_shut) {
+    } else if (!server->is_shut) {
         usleep(RETRY_MICROSECONDS);
     }
-    return !door->is_shut;
+    return !server->is_shut;
 }
 
 static void *serve(void *argument)
 {
-    xyz_door_t *door = argument;
-    pthread_mutex_lock(door->life);
-    while (serve_a_caller(door)) {
+    xyz_fd_server_t *server = argument;
+    pthread_mutex_lock(server->life);
+    while (serve_a_caller(server)) {
     }
-    pthread_mutex_unlock(door->life);
+    pthread_mutex_unlock(server->life);
     return NULL;
 }
 
@@ -132,33 +132,33 @@ static struct pollfd listen_at(const xyz_shm_address_t *address, const char *fol
     return (struct pollfd){.fd = fd, .events = POLLIN};
 }
 
-void xyz_door_open(xyz_door_t *door, const xyz_shm_address_t *address, const char *folder,
-                   pthread_mutex_t *life)
+void xyz_fd_server_open(xyz_fd_server_t *server, const xyz_shm_address_t *address,
+                        const char *folder, pthread_mutex_t *life)
 {
-    *door = (xyz_door_t){.address = *address, .folder = folder, .life = life};
-    door->sockets[XYZ_DOOR_ABSTRACT] = listen_at(address, NULL);
-    door->sockets[XYZ_DOOR_IN_FOLDER] =
+    *server = (xyz_fd_server_t){.address = *address, .folder = folder, .life = life};
+    server->sockets[XYZ_FD_SERVER_ABSTRACT] = listen_at(address, NULL);
+    server->sockets[XYZ_FD_SERVER_IN_FOLDER] =
         folder != NULL && is_contained() ? listen_at(address, folder) : (struct pollfd){.fd = -1};
-    door->is_served = (door->sockets[0].fd >= 0 || door->sockets[1].fd >= 0) &&
-                      xyz_thread_start(&door->thread, "xyz-door", serve, door) == 0;
-    if (!door->is_served) {
-        xyz_door_close(door);
+    server->is_served = (server->sockets[0].fd >= 0 || server->sockets[1].fd >= 0) &&
+                        xyz_thread_start(&server->thread, "xyz-fd-server", serve, server) == 0;
+    if (!server->is_served) {
+        xyz_fd_server_close(server);
     }
 }
 
-void xyz_door_close(xyz_door_t *door)
+void xyz_fd_server_close(xyz_fd_server_t *server)
 {
     struct sockaddr_un name;
-    if (door->sockets[XYZ_DOOR_IN_FOLDER].fd >= 0 &&
-        name_socket(&door->address, door->folder, &name)) {
+    if (server->sockets[XYZ_FD_SERVER_IN_FOLDER].fd >= 0 &&
+        name_socket(&server->address, server->folder, &name)) {
         unlink(name.sun_path);
     }
-    if (door->is_served) { /* this ends the thread's wait */
-        door->is_shut = true;
-        shutdown(door->sockets[door->sockets[0].fd < 0].fd, SHUT_RDWR);
-        pthread_join(door->thread, NULL);
+    if (server->is_served) { /* this ends the thread's wait */
+        server->is_shut = true;
+        shutdown(server->sockets[server->sockets[0].fd < 0].fd, SHUT_RDWR);
+        pthread_join(server->thread, NULL);
     }
-    for (struct pollfd *at = door->sockets; at < door->sockets + XYZ_DOOR_SOCKETS; at++) {
+    for (struct pollfd *at = server->sockets; at < server->sockets + XYZ_FD_SERVER_SOCKETS; at++) {
         if (at->fd >= 0) {
             close(at->fd);
         }
@@ -166,7 +166,7 @@ void xyz_door_close(xyz_door_t *door)
     }
 }
 
-static int knock_at(const xyz_shm_address_t *address, const char *folder)
+static int ask_at(const xyz_shm_address_t *address, const char *folder)
 {
     struct sockaddr_un name;
     parcel_t parcel;
@@ -190,8 +190,8 @@ static int knock_at(const xyz_shm_address_t *address, const char *folder)
     return fd;
 }
 
-int xyz_door_knock(const xyz_shm_address_t *address, const char *folder)
+int xyz_fd_server_ask(const xyz_shm_address_t *address, const char *folder)
 {
-    int fd = knock_at(address, NULL);
-    return fd < 0 && folder != NULL ? knock_at(address, folder) : fd;
+    int fd = ask_at(address, NULL);
+    return fd < 0 && folder != NULL ? ask_at(address, folder) : fd;
 }

@@ -11,24 +11,24 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { XYZ_DOOR_ABSTRACT, XYZ_DOOR_IN_FOLDER, XYZ_DOOR_SOCKETS };
+enum { XYZ_FD_SERVER_ABSTRACT, XYZ_FD_SERVER_IN_FOLDER, XYZ_FD_SERVER_SOCKETS };
 
 typedef struct {
     xyz_shm_address_t address;
     const char *folder;
-    struct pollfd sockets[XYZ_DOOR_SOCKETS]; /* negative where one could not be opened */
+    struct pollfd sockets[XYZ_FD_SERVER_SOCKETS]; /* negative where one could not be opened */
     atomic_bool is_shut;
     bool is_served;
     pthread_t thread;
     pthread_mutex_t *life; /* which the thread holds while it runs */
-} xyz_door_t;
+} xyz_fd_server_t;
 
 /* The folder may be NULL. */
-void xyz_door_open(xyz_door_t *door, const xyz_shm_address_t *address, const char *folder,
-                   pthread_mutex_t *life);
-void xyz_door_close(xyz_door_t *door);
+void xyz_fd_server_open(xyz_fd_server_t *server, const xyz_shm_address_t *address,
+                        const char *folder, pthread_mutex_t *life);
+void xyz_fd_server_close(xyz_fd_server_t *server);
 
 /* A descriptor of the peer's segment, or -1. */
-int xyz_door_knock(const xyz_shm_address_t *address, const char *folder);
+int xyz_fd_server_ask(const xyz_shm_address_t *address, const char *folder);
 
 #endif

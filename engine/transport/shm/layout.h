@@ -14,7 +14,7 @@
 #define XYZ_LINE ((size_t)64)
 #define XYZ_APART 128 /* CPUs fetch lines in pairs */
 #define XYZ_INBOX_LINES 4096
-#define XYZ_BALL_LINES 2
+#define XYZ_REPLY_SLOT_LINES 2
 #define XYZ_RINGS_MAX 16
 #define XYZ_CMA_JOBS 8
 
@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
     alignas(XYZ_APART) _Atomic uint64_t released; /* the reader is done with all before this */
     alignas(XYZ_APART) _Atomic uint64_t reserved; /* the inbox's writers take room here */
-    alignas(XYZ_APART) xyz_line_t ball[XYZ_BALL_LINES]; /* see ring.h */
-    alignas(4096) xyz_line_t lines[];                   /* a power of two of them */
+    alignas(XYZ_APART) xyz_line_t reply_slot[XYZ_REPLY_SLOT_LINES]; /* see ring.h */
+    alignas(4096) xyz_line_t lines[];                               /* a power of two of them */
 } xyz_ring_t;
 
 /* A copy that two ranks share; see cma.c. */
@@ -47,7 +47,7 @@ typedef struct {
     atomic_bool has_died;
     pthread_mutex_t
         life; /* robust, and held by a thread of the owner's: the kernel marks its death */
-    alignas(XYZ_APART) _Atomic uint32_t bell; /* see core/sleep.h */
+    alignas(XYZ_APART) _Atomic uint32_t wake_word; /* see core/sleep.h */
     xyz_cma_job_t jobs[XYZ_CMA_JOBS];
     alignas(xyz_ring_t) char rings[]; /* the inbox, and then the others */
 } xyz_segment_t;

@@ -21,19 +21,20 @@ XYZ_INLINE void deliver(xyz_shm_peer_t *state, xyz_line_t *line, uint64_t header
                      xyz_header_length(header));
 }
 
-XYZ_INLINE bool read_ball(xyz_shm_peer_t *state)
+XYZ_INLINE bool read_reply_slot(xyz_shm_peer_t *state)
 {
-    uint64_t header = xyz_line_header(state->ball);
-    __builtin_prefetch(state->ball + XYZ_BALL_LINES - 1); /* so that both lines come at once */
+    uint64_t header = xyz_line_header(state->reply_slot);
+    __builtin_prefetch(state->reply_slot + XYZ_REPLY_SLOT_LINES -
+                       1); /* so that both lines come at once */
     if (xyz_header_stamp(header) != xyz_stamp(state->in.position, !state->is_higher)) {
         return false;
     }
-    if (XYZ_UNLIKELY(xyz_header_length(header) > XYZ_BALL_DATA)) {
+    if (XYZ_UNLIKELY(xyz_header_length(header) > XYZ_REPLY_SLOT_DATA)) {
         xyz_peer_fail_packet(state->peer, "a message that is too long");
     }
-    deliver(state, state->ball, header);
-    state->has_ball = true;             /* not before: the handler was reading it */
-    __builtin_prefetch(state->ball, 1); /* a reply is likely */
+    deliver(state, state->reply_slot, header);
+    state->has_reply_slot = true;             /* not before: the handler was reading it */
+    __builtin_prefetch(state->reply_slot, 1); /* a reply is likely */
     return true;
 }
 
@@ -43,8 +44,9 @@ XYZ_INLINE bool read_one(xyz_shm_peer_t *state)
     xyz_line_t *line = xyz_ring_line(in->ring, in->position);
     uint64_t header = xyz_line_header(line);
 
-    /* After the ring's header: having seen that, we also see a ball that was sent before it. */
-    if (!state->has_ball && state->ball != NULL && read_ball(state)) {
+    /* After the ring's header: having seen that, we also see a reply slot that was sent before it.
+     */
+    if (!state->has_reply_slot && state->reply_slot != NULL && read_reply_slot(state)) {
         return true;
     }
     if (xyz_header_stamp(header) != xyz_stamp(in->position, true)) {
@@ -65,7 +67,7 @@ XYZ_INLINE bool read_one(xyz_shm_peer_t *state)
     return true;
 }
 
-/* The same with less work, for one-line messages while no ball can come between them. */
+/* The same with less work, for one-line messages while no reply slot can come between them. */
 XYZ_NOINLINE static unsigned read_run(xyz_shm_peer_t *state)
 {
     xyz_reader_t *in = &state->in;
@@ -74,7 +76,8 @@ XYZ_NOINLINE static unsigned read_run(xyz_shm_peer_t *state)
     xyz_line_t *first = xyz_ring_line(in->ring, in->position);
     xyz_line_t *end = first + xyz_min(RUN, xyz_lines_to_end(in->ring, in->position));
     xyz_line_t *line = first;
-    for (uint32_t stamp = xyz_stamp(in->position, true); line != end && state->has_ball; line++) {
+    for (uint32_t stamp = xyz_stamp(in->position, true); line != end && state->has_reply_slot;
+         line++) {
         uint64_t header = xyz_line_header(line);
         unsigned kind = xyz_header_kind(header);
         if (xyz_header_stamp(header) != stamp++ || xyz_header_length(header) > XYZ_LINE_DATA ||

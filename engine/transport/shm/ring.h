@@ -3,19 +3,20 @@
  * holds its own position, which a header of an earlier lap does not. Old payload could pose as a
  * header, so it is wiped first: by the writer in a private ring, by the reader in the inbox.
  *
- * The ball is two more lines that a pair passes back and forth: whoever last received in it may
- * send in it. A reply then finds them already in its CPU's cache. The ball's header holds the
- * ring position at which its message belongs, which keeps the order. When both send at once, the
- * ball would only be more lines to wait for. So a header tells how many messages its writer had
- * heard, and the ball waits for a peer that had heard them all. The count is modulo 8, so a one-way
- * stream soon leaves the ball with its reader, who then need not poll it. */
+ * The reply slot is two more lines that a pair passes back and forth: whoever last received in it
+ * may send in it. A reply then finds them already in its CPU's cache. The reply slot's header holds
+ * the ring position at which its message belongs, which keeps the order. When both send at once,
+ * the reply_slot would only be more lines to wait for. So a header tells how many messages its
+ * writer had heard, and the reply slot waits for a peer that had heard them all. The count is
+ * modulo 8, so a one-way stream soon leaves the reply slot with its reader, who then need not poll
+ * it. */
 #ifndef XYZ_SHM_RING_H
 #define XYZ_SHM_RING_H
 
 #include "engine/transport/shm/layout.h"
 
 #define XYZ_LINE_DATA sizeof(((xyz_line_t *)NULL)->data)
-#define XYZ_BALL_DATA (XYZ_BALL_LINES * XYZ_LINE - sizeof(uint64_t))
+#define XYZ_REPLY_SLOT_DATA (XYZ_REPLY_SLOT_LINES * XYZ_LINE - sizeof(uint64_t))
 #define XYZ_RELEASE_LINES 512 /* the reader gives back room in steps this large */
 
 _Static_assert(2 * (XYZ_MESSAGE_MAX / XYZ_LINE + 2) + XYZ_RELEASE_LINES < XYZ_INBOX_LINES,
@@ -26,7 +27,7 @@ _Static_assert(2 * (XYZ_MESSAGE_MAX / XYZ_LINE + 2) + XYZ_RELEASE_LINES < XYZ_IN
 _Static_assert(XYZ_MESSAGE_MAX < 1 << XYZ_LENGTH_BITS, "a header must hold any length");
 
 /* A header is: flag (1 bit), position (31), kind (12), heard (3), length (17). In a ring the flag
- * is set; in the ball it tells which of the pair wrote. */
+ * is set; in the reply slot it tells which of the pair wrote. */
 XYZ_INLINE uint32_t xyz_stamp(uint64_t position, bool flag)
 {
     return ((uint32_t)position & 0x7fffffffU) | (uint32_t)flag << 31;

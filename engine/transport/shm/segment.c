@@ -96,7 +96,7 @@ xyz_segment_t *xyz_segment_attach(const xyz_shm_address_t *address, const char *
 {
     int fd = open_through_proc(address);
     if (fd < 0) {
-        fd = xyz_door_knock(address, job_folder);
+        fd = xyz_fd_server_ask(address, job_folder);
     }
     if (fd < 0) {
         return NULL;

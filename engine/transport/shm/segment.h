@@ -1,5 +1,5 @@
 /* Making and attaching segments. A segment is a memfd: it needs no room in /dev/shm and cannot
- * outlive the job. Peers open it through /proc, or else ask for it at its owner's door. */
+ * outlive the job. Peers open it through /proc, or else ask its owner's fd server for it. */
 #ifndef XYZ_SHM_SEGMENT_H
 #define XYZ_SHM_SEGMENT_H
 

@@ -133,10 +133,10 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
         message->body.layout != NULL) {
         return send_any_to_ring(peer, message);
     }
-    if (state->has_ball && length <= XYZ_BALL_DATA &&
+    if (state->has_reply_slot && length <= XYZ_REPLY_SLOT_DATA &&
         xyz_header_crossed(state->last_header, state->sent) == 0) {
-        write_short(state, state->ball, xyz_stamp(position, state->is_higher), message);
-        state->has_ball = false;
+        write_short(state, state->reply_slot, xyz_stamp(position, state->is_higher), message);
+        state->has_reply_slot = false;
     } else {
         size_t index = xyz_ring_index(out->ring, position);
         bool is_long = length > XYZ_LINE_DATA;
@@ -157,17 +157,17 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
     return true;
 }
 
-/* For a reader that sleeps, or a writer under memcheck, which would take the reply in the ball to
- * be as undefined as what was sent there. */
+/* For a reader that sleeps, or a writer under memcheck, which would take the reply in the reply
+ * slot to be as undefined as what was sent there. */
 static bool send_to_ring_and_tell(xyz_peer_t *peer, xyz_message_t *message)
 {
     xyz_shm_peer_t *state = peer->shm;
     bool sent = send_to_ring(peer, message);
     if (state->sleeps) {
-        xyz_bell_ring(&state->segment->bell);
+        xyz_wake(&state->segment->wake_word);
     }
-    if (state->ball != NULL) {
-        xyz_memcheck_define(state->ball, XYZ_BALL_LINES * XYZ_LINE);
+    if (state->reply_slot != NULL) {
+        xyz_memcheck_define(state->reply_slot, XYZ_REPLY_SLOT_LINES * XYZ_LINE);
     }
     return sent;
 }
@@ -243,7 +243,7 @@ bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
         move_to_ring(peer);
     }
     if (state->sleeps) {
-        xyz_bell_ring(&state->segment->bell);
+        xyz_wake(&state->segment->wake_word);
     }
     return true;
 }

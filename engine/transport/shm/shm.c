@@ -22,12 +22,13 @@ xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer)
     return peer->shm;
 }
 
-/* Once both directions have rings, the ball of the lower rank's ring comes into play. */
+/* Once both directions have rings, the reply slot of the lower rank's ring comes into play. */
 void xyz_shm_pair_up(xyz_shm_peer_t *state)
 {
     if (state->in.ring.shared != NULL && state->is_payload != NULL) {
-        state->ball = state->is_higher ? state->out.ring.shared->ball : state->in.ring.shared->ball;
-        state->has_ball = state->is_higher;
+        state->reply_slot = state->is_higher ? state->out.ring.shared->reply_slot
+                                             : state->in.ring.shared->reply_slot;
+        state->has_reply_slot = state->is_higher;
     }
 }
 
@@ -77,7 +78,7 @@ static bool drained(xyz_transport_t *transport)
     return true;
 }
 
-/* A helper that finishes its part of a copy rings no bell. */
+/* A helper that finishes its part of a copy wakes nobody. */
 static unsigned arm(xyz_transport_t *transport)
 {
     const xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
@@ -135,7 +136,7 @@ static void close_transport(xyz_transport_t *transport)
         }
     }
     shm->segment->closed = true;
-    xyz_door_close(&shm->door);
+    xyz_fd_server_close(&shm->fd_server);
     xyz_segment_detach(shm->segment);
     close(shm->engine->address.shm.fd);
     free(shm);
@@ -166,8 +167,8 @@ xyz_transport_t *xyz_shm_open(xyz_engine_t *engine)
     shm->engine = engine;
     shm->segment = segment;
     shm->inbox.ring = xyz_view_inbox(segment);
-    engine->bell = &segment->bell;
-    xyz_door_open(&shm->door, address, engine->host.job_folder, &segment->life);
+    engine->wake_word = &segment->wake_word;
+    xyz_fd_server_open(&shm->fd_server, address, engine->host.job_folder, &segment->life);
     xyz_cma_open(shm);
     engine->handlers[XYZ_KIND_RING_OPEN] = xyz_shm_on_ring_open;
     engine->address.transports |= XYZ_TRANSPORT_SHM;

@@ -11,13 +11,13 @@
 #define XYZ_SHM_FAR_FRAGMENT (16 * XYZ_KIB) /* each write past the cache ends in a slow fence */
 
 typedef struct xyz_shm_peer {
-    xyz_writer_t out;     /* the peer's inbox, and later a ring of our own in its segment */
-    xyz_reader_t in;      /* its ring in our segment, once it has taken one */
-    xyz_line_t *ball;     /* once both have rings */
-    uint64_t last_header; /* of the peer's last message */
-    unsigned sent;        /* messages, since there was a ring for them */
+    xyz_writer_t out;       /* the peer's inbox, and later a ring of our own in its segment */
+    xyz_reader_t in;        /* its ring in our segment, once it has taken one */
+    xyz_line_t *reply_slot; /* once both have rings */
+    uint64_t last_header;   /* of the peer's last message */
+    unsigned sent;          /* messages, since there was a ring for them */
     unsigned heard;
-    bool has_ball;
+    bool has_reply_slot;
     bool is_higher; /* our name is the higher of the pair */
     bool streaming; /* the last poll found a message */
     bool can_read;  /* by cross-memory attach */
@@ -61,7 +61,7 @@ typedef struct {
     xyz_shm_peer_t *talkers[XYZ_RINGS_MAX]; /* the peers with a ring here */
     xyz_cma_t cma;
     xyz_segment_t *segment;
-    xyz_door_t door;
+    xyz_fd_server_t fd_server;
     xyz_queue_t reached;         /* the peers whose segment is attached */
     uint64_t next_look;          /* for dead peers */
     char stage[XYZ_MESSAGE_MAX]; /* where a message is packed before a bulk write */

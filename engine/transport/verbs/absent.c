@@ -16,8 +16,8 @@ bool xyz_ports_find(const xyz_engine_t *engine, xyz_candidates_t *all)
     return true;
 }
 
-void xyz_verbs_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEXT], char here[XYZ_PORT_TEXT],
-                    char there[XYZ_PORT_TEXT])
+void xyz_verbs_describe_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEXT],
+                             char here[XYZ_PORT_TEXT], char there[XYZ_PORT_TEXT])
 {
     (void)peer, (void)transport, (void)here, (void)there;
 }

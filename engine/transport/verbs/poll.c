@@ -6,7 +6,7 @@
 #define POLL_BATCH 16
 #define POLLS_PER_LOOK 64 /* at the clock */
 #define SUSPECT_MILLISECONDS 500
-#define KERNEL_MICROSECONDS 100 /* the module rings no bell */
+#define KERNEL_MICROSECONDS 100 /* the module wakes nobody */
 
 void xyz_verbs_fail_rail(xyz_verbs_t *verbs, xyz_rail_t *rail, const char *fault)
 {
@@ -21,37 +21,38 @@ void xyz_verbs_fail_rail(xyz_verbs_t *verbs, xyz_rail_t *rail, const char *fault
         xyz_describe_port(rail->port.device, rail->port.port, &rail->port.gid, port);
         XYZ_FAIL(verbs->engine, "device failed", verbs->engine->address.host, port, fault);
     }
-    for (size_t i = 0; i < verbs->cables.size; i++) {
-        const xyz_cable_t *cable = verbs->cables.cells[i];
-        if (cable != NULL && cable->connection != NULL && cable->connection->rail == rail) {
-            xyz_cable_break(verbs, cable->connection, fault);
+    for (size_t i = 0; i < verbs->slots.size; i++) {
+        const xyz_connection_slot_t *slot = verbs->slots.cells[i];
+        if (slot != NULL && slot->connection != NULL && slot->connection->rail == rail) {
+            xyz_slot_break(verbs, slot->connection, fault);
         }
     }
 }
 
-XYZ_INLINE void take_packet(xyz_verbs_t *verbs, const xyz_slot_t *slot,
+XYZ_INLINE void take_packet(xyz_verbs_t *verbs, const xyz_receive_buffer_t *buffer,
                             const struct ibv_wc *completion)
 {
-    const xyz_packet_t *packet = (const xyz_packet_t *)slot->bytes;
+    const xyz_packet_t *packet = (const xyz_packet_t *)buffer->bytes;
     /* A failed receive breaks its connection, and the packet comes again on the next. */
     if (XYZ_LIKELY(completion->status == IBV_WC_SUCCESS &&
                    completion->byte_len >= sizeof(*packet))) {
-        xyz_flow_receive(&xyz_link_from(verbs, packet)->flow, packet, completion->byte_len);
+        xyz_flow_receive(&xyz_endpoint_from(verbs, packet)->flow, packet, completion->byte_len);
     }
 }
 
-XYZ_NOINLINE static void received_on_connection(xyz_verbs_t *verbs, xyz_slot_t *slot,
+XYZ_NOINLINE static void received_on_connection(xyz_verbs_t *verbs, xyz_receive_buffer_t *buffer,
                                                 const struct ibv_wc *completion)
 {
-    xyz_connection_t *connection = XYZ_OWNER(slot->inbox, xyz_connection_t, inbox);
+    xyz_connection_t *connection = XYZ_OWNER(buffer->receive_pool, xyz_connection_t, receive_pool);
     if (completion->status != IBV_WC_SUCCESS) {
-        xyz_cable_break(verbs, connection, ibv_wc_status_str(completion->status));
+        xyz_slot_break(verbs, connection, ibv_wc_status_str(completion->status));
         return;
     }
     connection->is_up = true;
-    take_packet(verbs, slot, completion);
-    if (connection->state <= XYZ_LIVE && connection->fault == NULL && xyz_inbox_repost(slot) != 0) {
-        xyz_cable_break(verbs, connection, "the device refuses a receive buffer");
+    take_packet(verbs, buffer, completion);
+    if (connection->state <= XYZ_LIVE && connection->fault == NULL &&
+        xyz_receive_pool_repost(buffer) != 0) {
+        xyz_slot_break(verbs, connection, "the device refuses a receive buffer");
     }
 }
 
@@ -63,19 +64,19 @@ XYZ_INLINE void completed(xyz_verbs_t *verbs, xyz_rail_t *rail, const struct ibv
         xyz_connected_completed(verbs, completion);
         return;
     }
-    xyz_slot_t *slot = xyz_slot_of(completion->wr_id);
-    if (XYZ_UNLIKELY(slot == NULL)) {
+    xyz_receive_buffer_t *buffer = xyz_receive_buffer_of(completion->wr_id);
+    if (XYZ_UNLIKELY(buffer == NULL)) {
         return;
     }
-    if (XYZ_LIKELY(slot->inbox->kind == XYZ_INBOX_SHARED)) {
-        take_packet(verbs, slot, completion);
-        if (XYZ_UNLIKELY(xyz_inbox_repost(slot) != 0)) {
+    if (XYZ_LIKELY(buffer->receive_pool->kind == XYZ_POOL_OF_SRQ)) {
+        take_packet(verbs, buffer, completion);
+        if (XYZ_UNLIKELY(xyz_receive_pool_repost(buffer) != 0)) {
             xyz_verbs_fail_rail(verbs, rail, "it refuses a receive buffer");
         }
-    } else if (slot->inbox->kind == XYZ_INBOX_DATAGRAMS) {
-        xyz_datagram_received(verbs, rail, slot, completion);
+    } else if (buffer->receive_pool->kind == XYZ_POOL_OF_UD_QP) {
+        xyz_datagram_received(verbs, rail, buffer, completion);
     } else {
-        received_on_connection(verbs, slot, completion);
+        received_on_connection(verbs, buffer, completion);
     }
 }
 
@@ -116,10 +117,10 @@ static unsigned poll_all(xyz_verbs_t *verbs)
             rail->is_used = true;
         }
         if (rail->datagrams.signalled != rail->datagrams.completed) {
-            xyz_socket_reap(&rail->datagrams);
+            xyz_ud_qp_reap(&rail->datagrams);
         }
         if (rail->datagrams.is_stopped && count < POLL_BATCH && !rail->has_failed &&
-            !xyz_socket_restart(&rail->datagrams)) {
+            !xyz_ud_qp_restart(&rail->datagrams)) {
             xyz_verbs_fail_rail(verbs, rail, "its datagram queue pair cannot be restarted");
         }
         verbs->is_behind |= count == POLL_BATCH;
@@ -146,7 +147,7 @@ XYZ_RARE static unsigned tick(xyz_verbs_t *verbs)
     if (verbs->service.is_out_of_memory) {
         xyz_fail_no_memory(verbs->engine);
     }
-    xyz_cables_tick(verbs);
+    xyz_slots_tick(verbs);
     xyz_flows_tick(&verbs->flows);
     if (now >= verbs->next_suspicion) {
         verbs->next_suspicion = now + SUSPECT_MILLISECONDS;
@@ -160,7 +161,7 @@ XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, bool is_traced)
     xyz_network_t *network = &verbs->network;
     unsigned events = 0;
     if (XYZ_UNLIKELY(atomic_load_explicit(&verbs->service.has_notices, memory_order_relaxed))) {
-        xyz_cables_take_notices(verbs);
+        xyz_slots_take_notices(verbs);
         events++;
     }
     if (XYZ_UNLIKELY(verbs->kernel.posted != verbs->kernel.seen)) {

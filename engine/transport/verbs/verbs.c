@@ -10,7 +10,7 @@
 static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_address_t *address)
 {
     xyz_verbs_t *verbs = xyz_verbs_of(transport);
-    if (xyz_link_create(verbs, peer, address, false) == NULL) {
+    if (xyz_endpoint_create(verbs, peer, address, false) == NULL) {
         return false;
     }
     peer->fragment = XYZ_FLOW_FRAGMENT;
@@ -22,29 +22,29 @@ static void describe(xyz_transport_t *transport, const xyz_peer_t *peer, FILE *o
 {
     (void)transport;
     if (peer->flow == NULL) {
-        fputs(peer->rest.path != NULL ? "; ud, at rest" : "", out);
+        fputs(peer->rest.ah != NULL ? "; ud, at rest" : "", out);
         return;
     }
     const xyz_flow_t *flow = peer->flow;
-    const xyz_link_t *link = xyz_link_of(peer->flow);
+    const xyz_endpoint_t *endpoint = xyz_endpoint_of(peer->flow);
     char name[XYZ_TRANSPORTS_TEXT];
-    xyz_transports_text(link->transport, name);
+    xyz_transports_text(endpoint->transport, name);
     fprintf(out,
             "; %s%s, %u packets sent, %u unacknowledged, %u resent, %u received, %u RDMA under way",
             name,
-            flow->closed                                     ? " (it has finalized)"
-            : link->connection != NULL || link->path != NULL ? ""
-                                                             : " (not connected)",
-            flow->next, xyz_flow_unacked(flow), flow->resends, flow->expected, link->pieces);
-    if (link->watch.progress_time != 0) {
+            flow->closed                                           ? " (it has finalized)"
+            : endpoint->connection != NULL || endpoint->ah != NULL ? ""
+                                                                   : " (not connected)",
+            flow->next, xyz_flow_unacked(flow), flow->resends, flow->expected, endpoint->pieces);
+    if (endpoint->watch.progress_time != 0) {
         fprintf(out, ", last progress %" PRIu64 " ms ago",
-                xyz_milliseconds() - link->watch.progress_time);
+                xyz_milliseconds() - endpoint->watch.progress_time);
     }
-    if (link->watch.silent != 0) {
-        fprintf(out, ", no reply for %u ms", link->watch.silent);
+    if (endpoint->watch.no_reply_ms != 0) {
+        fprintf(out, ", no reply for %u ms", endpoint->watch.no_reply_ms);
     }
-    if (link->fault != NULL) {
-        fprintf(out, ", last fault: %s", link->fault);
+    if (endpoint->fault != NULL) {
+        fprintf(out, ", last fault: %s", endpoint->fault);
     }
 }
 
@@ -54,12 +54,12 @@ static void close_transport(xyz_transport_t *transport)
     xyz_kernel_close(&verbs->kernel);
     xyz_map_clear(&verbs->kernel_faults);
     xyz_service_stop(&verbs->service);
-    xyz_cables_close(verbs);
+    xyz_slots_close(verbs);
     xyz_service_close(&verbs->service);
     for (size_t i = 0; i < verbs->network.rail_count; i++) { /* before the paths that they name */
-        xyz_socket_close(&verbs->network.rails[i].datagrams);
+        xyz_ud_qp_close(&verbs->network.rails[i].datagrams);
     }
-    xyz_links_close(verbs);
+    xyz_endpoints_close(verbs);
     verbs->engine->host.unpin_all(verbs->engine->host.context);
     xyz_flows_close(&verbs->flows);
     xyz_network_close(&verbs->network);
@@ -76,7 +76,7 @@ xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
         free(verbs);
         return NULL;
     }
-    if (!xyz_service_start(&verbs->service, network, engine->bell)) {
+    if (!xyz_service_start(&verbs->service, network, engine->wake_word)) {
         snprintf(address->port_text, sizeof(address->port_text), "%s cannot be called: %s",
                  network->rails[0].port.device,
                  errno == ENOPROTOOPT
@@ -102,7 +102,7 @@ xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
     engine->counters.rails = network->rail_count;
     engine->counters.pool_bytes = xyz_network_pool_bytes(network);
     xyz_flows_open(&verbs->flows, engine, xyz_watch_tick, network->send_pool.memory,
-                   network->budget.send_slots);
+                   network->budget.send_buffers);
     xyz_memory_open(verbs);
     xyz_rdma_open(verbs);
     xyz_kernel_open(&verbs->kernel, engine, network->budget.user_bytes / 2);

@@ -14,7 +14,7 @@ xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine);
 bool xyz_ports_find(const xyz_engine_t *engine, xyz_candidates_t *all);
 
 /* Names the lane that a peer has, and its two ports. Changes nothing unless it is a verbs lane. */
-void xyz_verbs_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEXT], char here[XYZ_PORT_TEXT],
-                    char there[XYZ_PORT_TEXT]);
+void xyz_verbs_describe_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEXT],
+                             char here[XYZ_PORT_TEXT], char there[XYZ_PORT_TEXT]);
 
 #endif

@@ -28,10 +28,10 @@ typedef struct {
     uint8_t is_optional;
 } note_t;
 
-typedef struct line line_t;
+typedef struct connection_request connection_request_t;
 
 typedef struct {
-    line_t *line;
+    connection_request_t *request;
     struct rdma_cm_id *id; /* NULL if there is no attempt */
     xyz_call_t call;
     bool is_ours;
@@ -40,8 +40,8 @@ typedef struct {
     struct ibv_qp *qp; /* the connection's, or a probe's own */
 } attempt_t;
 
-struct line {
-    uint64_t cable;
+struct connection_request {
+    uint64_t slot;
     uint32_t epoch;
     bool has_place;
     attempt_t current;
@@ -51,7 +51,7 @@ struct line {
 typedef struct xyz_cm {
     struct rdma_event_channel *channel;
     struct rdma_cm_id *listeners[XYZ_GIDS];
-    xyz_map_t lines;
+    xyz_map_t requests;
 } xyz_cm_t;
 
 static struct sockaddr_storage socket_address(const xyz_gid_t *gid, uint16_t port)
@@ -99,50 +99,53 @@ static void hand_over(xyz_service_t *service, attempt_t *attempt)
 /* Even a connection that never came about may have completions, so the engine must end it. */
 static void give_up(xyz_service_t *service, attempt_t *attempt, const char *fault)
 {
-    line_t *line = attempt->line;
+    connection_request_t *request = attempt->request;
     if (attempt->id == NULL) {
         return;
     }
     rdma_destroy_id(attempt->id);
     if (attempt->is_handed_over) {
-        xyz_service_tell(
-            service, NULL,
-            (xyz_notice_t){
-                .what = XYZ_BROKEN, .cable = line->cable, .epoch = line->epoch++, .fault = fault});
+        xyz_service_tell(service, NULL,
+                         (xyz_notice_t){.what = XYZ_BROKEN,
+                                        .slot = request->slot,
+                                        .epoch = request->epoch++,
+                                        .fault = fault});
     } else if (attempt->connection != NULL) {
-        xyz_connection_return_place(attempt->connection, &line->has_place);
-        attempt->connection->is_stillborn = true;
+        xyz_connection_return_place(attempt->connection, &request->has_place);
+        attempt->connection->is_aborted = true;
         hand_over(service, attempt);
     } else if (attempt->qp != NULL) {
         ibv_destroy_qp(attempt->qp);
     }
-    *attempt = (attempt_t){.line = line};
+    *attempt = (attempt_t){.request = request};
 }
 
-static line_t *line_at(xyz_service_t *service, const xyz_route_t *route, uint32_t epoch)
+static connection_request_t *request_at(xyz_service_t *service, const xyz_route_t *route,
+                                        uint32_t epoch)
 {
-    line_t *line =
-        xyz_map_ensure(&service->cm->lines, xyz_cable_key(route, XYZ_TRANSPORT_RC), sizeof(*line));
-    if (line == NULL) {
+    connection_request_t *request = xyz_map_ensure(
+        &service->cm->requests, xyz_slot_key(route, XYZ_TRANSPORT_RC), sizeof(*request));
+    if (request == NULL) {
         service->is_out_of_memory = true;
         return NULL;
     }
-    line->current.line = line->probe.line = line;
-    if (epoch > line->epoch) {
-        give_up(service, &line->current, "the connection was replaced");
-        line->epoch = epoch;
+    request->current.request = request->probe.request = request;
+    if (epoch > request->epoch) {
+        give_up(service, &request->current, "the connection was replaced");
+        request->epoch = epoch;
     }
-    return line;
+    return request;
 }
 
 void xyz_cm_call(xyz_service_t *service, const xyz_call_t *call)
 {
-    line_t *line = line_at(service, &call->route, call->epoch);
-    if (line == NULL) {
+    connection_request_t *request = request_at(service, &call->route, call->epoch);
+    if (request == NULL) {
         return;
     }
-    attempt_t *attempt =
-        call->transport != 0 && !line->current.is_handed_over ? &line->current : &line->probe;
+    attempt_t *attempt = call->transport != 0 && !request->current.is_handed_over
+                             ? &request->current
+                             : &request->probe;
     if (attempt->id != NULL && call->time - attempt->call.time < PATIENCE_MILLISECONDS) {
         return;
     }
@@ -151,8 +154,8 @@ void xyz_cm_call(xyz_service_t *service, const xyz_call_t *call)
         socket_address(&service->network->address->gids[call->route.here], 0);
     struct sockaddr_storage to = socket_address(&call->route.gid, call->route.gid.cm_port);
     *attempt = (attempt_t){
-        .line = line, .id = create_id(service, attempt), .call = *call, .is_ours = true};
-    attempt->call.transport = attempt == &line->current ? call->transport : 0;
+        .request = request, .id = create_id(service, attempt), .call = *call, .is_ours = true};
+    attempt->call.transport = attempt == &request->current ? call->transport : 0;
     if (attempt->id != NULL &&
         rdma_resolve_addr(attempt->id, (struct sockaddr *)&from, (struct sockaddr *)&to,
                           PATIENCE_MILLISECONDS) != 0) {
@@ -184,15 +187,15 @@ static int make_queue_pair(xyz_service_t *service, attempt_t *attempt)
             xyz_qp_create(xyz_route_rail(service->network, &call->route), IBV_QPT_RC, 1, NULL);
     } else {
         attempt->connection = xyz_connection_create(service->network, &call->route, call->transport,
-                                                    attempt->line->epoch, call->is_optional,
-                                                    &attempt->line->has_place);
+                                                    attempt->request->epoch, call->is_optional,
+                                                    &attempt->request->has_place);
         attempt->qp = attempt->connection != NULL ? attempt->connection->qp : NULL;
     }
     int error = errno;
     return attempt->qp != NULL ? 0 : error != 0 ? error : ENOMEM;
 }
 
-static bool dial(xyz_service_t *service, attempt_t *attempt)
+static bool send_connect_request(xyz_service_t *service, attempt_t *attempt)
 {
     const xyz_route_t *route = &attempt->call.route;
     const xyz_rail_t *rail = xyz_route_rail(service->network, route);
@@ -205,7 +208,7 @@ static bool dial(xyz_service_t *service, attempt_t *attempt)
     }
     note_t note = {.key = route->key,
                    .caller = service->network->name,
-                   .epoch = attempt->line->epoch,
+                   .epoch = attempt->request->epoch,
                    .here = route->there,
                    .there = route->here,
                    .transport = (uint8_t)attempt->call.transport,
@@ -239,8 +242,8 @@ static void tell_up(xyz_service_t *service, const attempt_t *attempt)
 {
     xyz_service_tell(service, &attempt->call.route,
                      (xyz_notice_t){.what = XYZ_UP,
-                                    .cable = attempt->line->cable,
-                                    .epoch = attempt->line->epoch});
+                                    .slot = attempt->request->slot,
+                                    .epoch = attempt->request->epoch});
 }
 
 /* On iWARP the caller must send first: the other end is up when an empty greeting arrives. */
@@ -269,15 +272,15 @@ static bool accept_call(xyz_service_t *service, struct rdma_cm_id *id, note_t *n
                                  .there = note->there},
                        .transport = XYZ_TRANSPORT_RC,
                        .is_optional = note->is_optional};
-    line_t *line = line_at(service, &call.route, note->epoch);
-    if (line == NULL) {
+    connection_request_t *request = request_at(service, &call.route, note->epoch);
+    if (request == NULL) {
         return false;
     }
-    attempt_t *attempt = &line->current;
+    attempt_t *attempt = &request->current;
     bool gives_way =
         attempt->id == NULL || (!attempt->is_handed_over && service->network->name > note->caller);
-    if (note->epoch < line->epoch || !gives_way) {
-        note->epoch = line->epoch;
+    if (note->epoch < request->epoch || !gives_way) {
+        note->epoch = request->epoch;
         return false;
     }
     give_up(service, attempt, NULL);
@@ -327,7 +330,7 @@ static bool advance(xyz_service_t *service, attempt_t *attempt, enum rdma_cm_eve
         return is_on(attempt->id, rail) &&
                rdma_resolve_route(attempt->id, PATIENCE_MILLISECONDS) == 0;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return dial(service, attempt);
+        return send_connect_request(service, attempt);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
         if (!attempt->is_ours && rail->port.gid.fabric != XYZ_IWARP) {
@@ -340,7 +343,7 @@ static bool advance(xyz_service_t *service, attempt_t *attempt, enum rdma_cm_eve
                              (xyz_notice_t){.what = XYZ_REFUSED, .error = note->error});
         }
         if (is_answer && attempt->call.transport != 0) {
-            line_at(service, route, note->epoch);
+            request_at(service, route, note->epoch);
         }
         return false;
     default:
@@ -411,11 +414,11 @@ void xyz_cm_close(xyz_service_t *service)
     if (cm == NULL) {
         return;
     }
-    for (size_t i = 0; i < cm->lines.size; i++) {
-        line_t *line = cm->lines.cells[i];
-        if (line != NULL) {
-            give_up(service, &line->current, NULL);
-            give_up(service, &line->probe, NULL);
+    for (size_t i = 0; i < cm->requests.size; i++) {
+        connection_request_t *request = cm->requests.cells[i];
+        if (request != NULL) {
+            give_up(service, &request->current, NULL);
+            give_up(service, &request->probe, NULL);
         }
     }
     for (size_t i = 0; i < XYZ_GIDS; i++) {
@@ -426,6 +429,6 @@ void xyz_cm_close(xyz_service_t *service)
     if (cm->channel != NULL) {
         rdma_destroy_event_channel(cm->channel);
     }
-    xyz_map_clear(&cm->lines);
+    xyz_map_clear(&cm->requests);
     free(cm);
 }

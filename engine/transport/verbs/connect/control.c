@@ -21,7 +21,7 @@ bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route)
 static struct ibv_ah *find_neighbour(xyz_service_t *service, const xyz_route_t *route)
 {
     uint64_t before = xyz_milliseconds();
-    struct ibv_ah *handle = xyz_route_handle(service->network, route);
+    struct ibv_ah *handle = xyz_route_ah(service->network, route);
     uint64_t spent = xyz_milliseconds() - before;
     if (handle == NULL && spent >= SLOW_MILLISECONDS) {
         service->hellos->slow[route->here].to = route->gid;
@@ -34,9 +34,9 @@ void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hell
 {
     xyz_network_t *network = service->network;
     xyz_rail_t *rail = xyz_route_rail(network, route);
-    xyz_socket_t *socket = &rail->control;
-    struct ibv_ah **handle = &service->hellos->handles[rail->index][socket->next_buffer];
-    if (xyz_socket_room(socket) == 0) {
+    xyz_ud_qp_t *ud = &rail->control;
+    struct ibv_ah **handle = &service->hellos->handles[rail->index][ud->next_buffer];
+    if (xyz_ud_qp_room(ud) == 0) {
         return;
     }
     if (*handle != NULL) {
@@ -49,8 +49,8 @@ void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hell
                                     *rail->address, network->address->gids[route->here],
                                     route->there,   route->here};
         hello.idle_ticks = service->idle_ticks;
-        memcpy(xyz_socket_buffer(socket), &hello, sizeof(hello));
-        xyz_socket_send(socket, *handle, route->rail.control_qp, sizeof(hello));
+        memcpy(xyz_ud_qp_buffer(ud), &hello, sizeof(hello));
+        xyz_ud_qp_send(ud, *handle, route->rail.control_qp, sizeof(hello));
     }
 }
 
@@ -63,7 +63,7 @@ static bool next_completion(xyz_service_t *service, xyz_rail_t *rail, struct ibv
         return true;
     }
     if (rail->control.is_stopped && !service->hellos->has_failed[rail->index] &&
-        !xyz_socket_restart(&rail->control)) {
+        !xyz_ud_qp_restart(&rail->control)) {
         service->hellos->has_failed[rail->index] = true;
         xyz_service_tell(service, NULL,
                          (xyz_notice_t){.what = XYZ_DEVICE_FAILED,
@@ -92,15 +92,16 @@ bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *
     struct ibv_wc completion;
     while (next_completion(service, rail, &completion)) {
 
-        xyz_slot_t *slot = xyz_slot_of(completion.wr_id);
+        xyz_receive_buffer_t *buffer = xyz_receive_buffer_of(completion.wr_id);
         size_t length = 0;
-        const void *data =
-            slot != NULL ? xyz_socket_received(&rail->control, slot, &completion, &length) : NULL;
+        const void *data = buffer != NULL
+                               ? xyz_ud_qp_received(&rail->control, buffer, &completion, &length)
+                               : NULL;
         if (data != NULL) {
             memcpy(hello, data, sizeof(*hello));
         }
-        if (slot != NULL) {
-            xyz_socket_repost(&rail->control, slot);
+        if (buffer != NULL) {
+            xyz_ud_qp_repost(&rail->control, buffer);
         }
         if (data != NULL && length == sizeof(*hello) && is_for_us(rail, hello)) {
             service->hellos->slow[hello->route.here].has_heard = true;
@@ -117,7 +118,7 @@ bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *
 void xyz_control_close(xyz_service_t *service)
 {
     for (unsigned i = 0; i < service->network->rail_count; i++) {
-        xyz_socket_close(&service->network->rails[i].control);
+        xyz_ud_qp_close(&service->network->rails[i].control);
         for (size_t at = 0; at < XYZ_CONTROL_SENDS; at++) {
             if (service->hellos->handles[i][at] != NULL) {
                 ibv_destroy_ah(service->hellos->handles[i][at]);

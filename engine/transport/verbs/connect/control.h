@@ -23,10 +23,10 @@ typedef struct {
     uint32_t epoch;
     uint32_t target; /* XRC: the target queue pair, once there is one */
     xyz_end_t end;   /* the sender's; all zeros until it has a queue pair */
-    uint64_t cable;  /* XRC: the caller's */
+    uint64_t slot;   /* XRC: the caller's */
 } xyz_hello_t;
 
-/* A rank's end of the connections on one cable, or its hold on an XRC target. */
+/* A rank's end of the connections on one slot, or its hold on an XRC target. */
 typedef struct {
     uint64_t key;
     uint32_t epoch;
@@ -40,10 +40,10 @@ typedef struct {
     uint64_t maker_since;
     struct ibv_qp *held; /* XRC receiver */
     bool is_maker;
-} xyz_dial_t;
+} xyz_connection_request_t;
 
 typedef struct xyz_hellos {
-    xyz_map_t dials;
+    xyz_map_t requests;
     bool has_failed[XYZ_RAILS];
     struct ibv_ah *handles[XYZ_RAILS][XYZ_CONTROL_SENDS]; /* of the hellos in each ring */
     struct {
@@ -61,19 +61,19 @@ bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route)
 bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *hello);
 void xyz_control_close(xyz_service_t *service);
 
-/* hello.c. The dial, moved on to that epoch if it was at an earlier one; NULL without memory. */
-xyz_dial_t *xyz_dial_at(xyz_service_t *service, uint64_t key, uint32_t epoch);
+/* hello.c. The request, moved on to that epoch if it was at an earlier one; NULL without memory. */
+xyz_connection_request_t *xyz_request_at(xyz_service_t *service, uint64_t key, uint32_t epoch);
 
 /* Gives it a connection, unless it has had one in this epoch. Returns an errno value. */
-int xyz_dial_prepare(xyz_service_t *service, xyz_dial_t *dial, const xyz_route_t *route,
-                     unsigned transport, bool is_optional);
+int xyz_request_prepare(xyz_service_t *service, xyz_connection_request_t *request,
+                        const xyz_route_t *route, unsigned transport, bool is_optional);
 
 /* Connects it and hands it to the engine. This too fails while there is no neighbour. */
-void xyz_dial_connect(xyz_service_t *service, xyz_dial_t *dial, const xyz_route_t *route,
-                      xyz_end_t other);
+void xyz_request_connect(xyz_service_t *service, xyz_connection_request_t *request,
+                         const xyz_route_t *route, xyz_end_t other);
 
 /* hello_xrc.c */
-void xyz_xrc_let_go(xyz_dial_t *dial, bool is_broken);
+void xyz_xrc_let_go(xyz_connection_request_t *request, bool is_broken);
 void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call);
 void xyz_xrc_hear(xyz_service_t *service, const xyz_hello_t *hello);
 

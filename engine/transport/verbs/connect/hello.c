@@ -8,74 +8,76 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static void hang_up(xyz_dial_t *dial, bool is_replaced)
+static void withdraw(xyz_connection_request_t *request, bool is_replaced)
 {
-    if (dial->connection != NULL) {
-        xyz_connection_return_place(dial->connection, &dial->has_place);
-        xyz_connection_destroy(dial->connection); /* never connected, so it has no completions */
+    if (request->connection != NULL) {
+        xyz_connection_return_place(request->connection, &request->has_place);
+        xyz_connection_destroy(request->connection); /* never connected, so it has no completions */
     }
-    xyz_xrc_let_go(dial, is_replaced);
-    *dial = (xyz_dial_t){.key = dial->key, .epoch = dial->epoch, .has_place = dial->has_place};
+    xyz_xrc_let_go(request, is_replaced);
+    *request = (xyz_connection_request_t){
+        .key = request->key, .epoch = request->epoch, .has_place = request->has_place};
 }
 
-xyz_dial_t *xyz_dial_at(xyz_service_t *service, uint64_t key, uint32_t epoch)
+xyz_connection_request_t *xyz_request_at(xyz_service_t *service, uint64_t key, uint32_t epoch)
 {
-    xyz_dial_t *dial = xyz_map_ensure(&service->hellos->dials, key, sizeof(*dial));
-    if (dial == NULL) {
+    xyz_connection_request_t *request =
+        xyz_map_ensure(&service->hellos->requests, key, sizeof(*request));
+    if (request == NULL) {
         service->is_out_of_memory = true;
-    } else if (epoch > dial->epoch) {
-        hang_up(dial, true);
-        dial->epoch = epoch;
+    } else if (epoch > request->epoch) {
+        withdraw(request, true);
+        request->epoch = epoch;
     }
-    return dial;
+    return request;
 }
 
-int xyz_dial_prepare(xyz_service_t *service, xyz_dial_t *dial, const xyz_route_t *route,
-                     unsigned transport, bool is_optional)
+int xyz_request_prepare(xyz_service_t *service, xyz_connection_request_t *request,
+                        const xyz_route_t *route, unsigned transport, bool is_optional)
 {
-    if (dial->end.qp != 0) {
+    if (request->end.qp != 0) {
         return 0;
     }
     xyz_connection_t *connection = xyz_connection_create(
-        service->network, route, transport, dial->epoch, is_optional, &dial->has_place);
+        service->network, route, transport, request->epoch, is_optional, &request->has_place);
     if (connection == NULL) {
         return errno != 0 ? errno : ENOMEM;
     }
-    dial->connection = connection;
-    dial->end = (xyz_end_t){connection->qp->qp_num, xyz_random() & 0xffffff};
+    request->connection = connection;
+    request->end = (xyz_end_t){connection->qp->qp_num, xyz_random() & 0xffffff};
     return 0;
 }
 
-void xyz_dial_connect(xyz_service_t *service, xyz_dial_t *dial, const xyz_route_t *route,
-                      xyz_end_t other)
+void xyz_request_connect(xyz_service_t *service, xyz_connection_request_t *request,
+                         const xyz_route_t *route, xyz_end_t other)
 {
-    xyz_connection_t *connection = dial->connection;
+    xyz_connection_t *connection = request->connection;
     struct ibv_qp_attr state;
     struct ibv_qp_init_attr unused;
-    struct ibv_ah_attr path;
-    if (connection == NULL || !xyz_route_path(service->network, route, &path)) {
+    struct ibv_ah_attr address;
+    if (connection == NULL || !xyz_route_ah_attr(service->network, route, &address)) {
         return;
     }
-    int error =
-        xyz_qp_connect(connection->rail, connection->qp, dial->end.psn, &path, &route->rail, other);
+    int error = xyz_qp_connect(connection->rail, connection->qp, request->end.psn, &address,
+                               &route->rail, other);
     if (error != 0 && ibv_query_qp(connection->qp, &state, IBV_QP_STATE, &unused) == 0 &&
         state.qp_state == IBV_QPS_INIT) {
         return;
     }
     const char *fault = error != 0 ? "the queue pair cannot be connected" : NULL;
-    dial->connection = NULL;
-    dial->is_ready = true;
+    request->connection = NULL;
+    request->is_ready = true;
     xyz_service_tell(service, route,
                      (xyz_notice_t){.what = XYZ_OPENED, .connection = connection, .fault = fault});
 }
 
-static void say_hello(xyz_service_t *service, const xyz_route_t *route, const xyz_dial_t *dial,
-                      xyz_hello_t hello)
+static void say_hello(xyz_service_t *service, const xyz_route_t *route,
+                      const xyz_connection_request_t *request, xyz_hello_t hello)
 {
-    if (dial != NULL && dial->epoch >= hello.epoch) {
-        hello.epoch = dial->epoch;
-        hello.end = dial->end;
-        hello.flags |= dial->is_ready ? XYZ_HELLO_READY : 0;
+    if (request != NULL && request->epoch >= hello.epoch) {
+        hello.epoch = request->epoch;
+        hello.end = request->end;
+        hello.flags |= request->is_ready ? XYZ_HELLO_READY : 0;
     }
     xyz_control_send(service, route, hello);
 }
@@ -89,67 +91,70 @@ void xyz_hellos_call(xyz_service_t *service, const xyz_call_t *call)
         xyz_xrc_call(service, call);
         return;
     }
-    uint64_t cable = xyz_cable_key(&call->route, call->transport);
+    uint64_t slot = xyz_slot_key(&call->route, call->transport);
     say_hello(
         service, &call->route,
-        call->transport != 0 ? xyz_map_get(&service->hellos->dials, cable) : NULL,
+        call->transport != 0 ? xyz_map_get(&service->hellos->requests, slot) : NULL,
         (xyz_hello_t){.transport = (uint8_t)call->transport,
                       .epoch = call->epoch,
                       .flags = XYZ_HELLO_ASKS | (call->is_optional ? XYZ_HELLO_OPTIONAL : 0)});
 }
 
-/* No dial is made for a peer that is refused, or that refuses: most of a huge job may be. */
-static xyz_dial_t *dial_for(xyz_service_t *service, const xyz_hello_t *hello, int *error)
+/* No request is made for a peer that is refused, or that refuses: most of a huge job may be. */
+static xyz_connection_request_t *request_for(xyz_service_t *service, const xyz_hello_t *hello,
+                                             int *error)
 {
-    uint64_t cable = xyz_cable_key(&hello->route, hello->transport);
+    uint64_t slot = xyz_slot_key(&hello->route, hello->transport);
     bool is_optional = hello->flags & XYZ_HELLO_OPTIONAL;
-    if (xyz_map_get(&service->hellos->dials, cable) != NULL) {
-        xyz_dial_t *dial = xyz_dial_at(service, cable, hello->epoch);
-        if (hello->error != 0 && hello->epoch == dial->epoch && !dial->is_ready) {
-            xyz_dial_at(service, cable, hello->epoch + 1);
+    if (xyz_map_get(&service->hellos->requests, slot) != NULL) {
+        xyz_connection_request_t *request = xyz_request_at(service, slot, hello->epoch);
+        if (hello->error != 0 && hello->epoch == request->epoch && !request->is_ready) {
+            xyz_request_at(service, slot, hello->epoch + 1);
         } else if (hello->error == 0) {
-            *error = xyz_dial_prepare(service, dial, &hello->route, hello->transport, is_optional);
+            *error =
+                xyz_request_prepare(service, request, &hello->route, hello->transport, is_optional);
         }
-        return dial;
+        return request;
     }
-    xyz_dial_t first = {.key = cable, .epoch = hello->epoch};
-    if (hello->error != 0 || (*error = xyz_dial_prepare(service, &first, &hello->route,
-                                                        hello->transport, is_optional)) != 0) {
+    xyz_connection_request_t first = {.key = slot, .epoch = hello->epoch};
+    if (hello->error != 0 || (*error = xyz_request_prepare(service, &first, &hello->route,
+                                                           hello->transport, is_optional)) != 0) {
         return NULL;
     }
-    xyz_dial_t *dial = xyz_dial_at(service, cable, hello->epoch);
-    if (dial != NULL) {
-        *dial = first;
+    xyz_connection_request_t *request = xyz_request_at(service, slot, hello->epoch);
+    if (request != NULL) {
+        *request = first;
     }
-    return dial;
+    return request;
 }
 
 static void hear_connection(xyz_service_t *service, const xyz_hello_t *hello)
 {
     const xyz_route_t *route = &hello->route;
     int error = 0;
-    xyz_dial_t *dial = dial_for(service, hello, &error);
+    xyz_connection_request_t *request = request_for(service, hello, &error);
     if ((hello->flags & XYZ_HELLO_ANSWERS) && (error != 0 || hello->error != 0)) {
         xyz_service_tell(
             service, route,
             (xyz_notice_t){.what = XYZ_REFUSED, .error = error != 0 ? error : hello->error});
     }
     bool is_current =
-        dial != NULL && dial->epoch == hello->epoch && error == 0 && hello->error == 0;
+        request != NULL && request->epoch == hello->epoch && error == 0 && hello->error == 0;
     if (is_current && hello->end.qp != 0) {
-        xyz_dial_connect(service, dial, route, hello->end);
+        xyz_request_connect(service, request, route, hello->end);
     }
     bool is_peer_ready = is_current && (hello->flags & XYZ_HELLO_READY);
-    if (is_peer_ready && dial->is_ready && !dial->is_told_up) {
-        dial->is_told_up = true;
-        xyz_service_tell(service, route,
-                         (xyz_notice_t){.what = XYZ_UP, .cable = dial->key, .epoch = dial->epoch});
+    if (is_peer_ready && request->is_ready && !request->is_told_up) {
+        request->is_told_up = true;
+        xyz_service_tell(
+            service, route,
+            (xyz_notice_t){.what = XYZ_UP, .slot = request->key, .epoch = request->epoch});
     }
     /* We ask in turn only with news, or two ranks that cannot connect would never stop. */
-    bool asks = error == 0 && dial != NULL && !is_peer_ready &&
-                (hello->end.qp == 0 || dial->is_ready || !is_current);
+    bool asks = error == 0 && request != NULL && !is_peer_ready &&
+                (hello->end.qp == 0 || request->is_ready || !is_current);
     if (hello->flags & XYZ_HELLO_ASKS) {
-        say_hello(service, route, dial,
+        say_hello(service, route, request,
                   (xyz_hello_t){.transport = hello->transport,
                                 .error = (uint16_t)error,
                                 .epoch = hello->epoch,
@@ -188,11 +193,11 @@ void xyz_hellos_close(xyz_service_t *service)
         return;
     }
     xyz_control_close(service);
-    for (size_t i = 0; i < hellos->dials.size; i++) {
-        if (hellos->dials.cells[i] != NULL) {
-            hang_up(hellos->dials.cells[i], false);
+    for (size_t i = 0; i < hellos->requests.size; i++) {
+        if (hellos->requests.cells[i] != NULL) {
+            withdraw(hellos->requests.cells[i], false);
         }
     }
-    xyz_map_clear(&hellos->dials);
+    xyz_map_clear(&hellos->requests);
     free(hellos);
 }

@@ -10,28 +10,30 @@
 void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
 {
     const xyz_route_t *route = &call->route;
-    xyz_dial_t *dial = xyz_dial_at(service, xyz_cable_key(route, XYZ_TRANSPORT_XRC), call->epoch);
-    if (dial == NULL) {
+    xyz_connection_request_t *request =
+        xyz_request_at(service, xyz_slot_key(route, XYZ_TRANSPORT_XRC), call->epoch);
+    if (request == NULL) {
         return;
     }
-    int error = xyz_dial_prepare(service, dial, route, XYZ_TRANSPORT_XRC, call->is_optional);
+    int error = xyz_request_prepare(service, request, route, XYZ_TRANSPORT_XRC, call->is_optional);
     if (error != 0) {
         xyz_service_tell(service, route, (xyz_notice_t){.what = XYZ_REFUSED, .error = error});
         return;
     }
-    if (!dial->is_ready && (dial->maker_since == 0 ||
-                            xyz_milliseconds() - dial->maker_since > MAKER_PATIENCE_MILLISECONDS)) {
-        dial->maker = route->name;
-        dial->maker_since = xyz_milliseconds();
+    if (!request->is_ready &&
+        (request->maker_since == 0 ||
+         xyz_milliseconds() - request->maker_since > MAKER_PATIENCE_MILLISECONDS)) {
+        request->maker = route->name;
+        request->maker_since = xyz_milliseconds();
     }
     xyz_hello_t hello = {.flags = XYZ_HELLO_ASKS}; /* the others are only probed meanwhile */
-    if (dial->is_ready || dial->maker == route->name) {
+    if (request->is_ready || request->maker == route->name) {
         hello = (xyz_hello_t){.transport = XYZ_TRANSPORT_XRC,
                               .flags = XYZ_HELLO_ASKS,
-                              .epoch = dial->epoch,
-                              .target = dial->target,
-                              .end = dial->end,
-                              .cable = dial->key};
+                              .epoch = request->epoch,
+                              .target = request->target,
+                              .end = request->end,
+                              .slot = request->key};
     }
     xyz_control_send(service, route, hello);
 }
@@ -40,12 +42,12 @@ void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
 static struct ibv_qp *make_target(xyz_service_t *service, const xyz_hello_t *hello, int *error)
 {
     const xyz_rail_t *rail = xyz_route_rail(service->network, &hello->route);
-    struct ibv_ah_attr path;
+    struct ibv_ah_attr address;
     struct ibv_qp *target = xyz_qp_create(rail, IBV_QPT_XRC_RECV, 0, NULL);
     if (target == NULL) {
         *error = errno != 0 ? errno : ENOMEM;
-    } else if (!xyz_route_path(service->network, &hello->route, &path) ||
-               xyz_qp_connect(rail, target, 0, &path, &hello->route.rail, hello->end) != 0) {
+    } else if (!xyz_route_ah_attr(service->network, &hello->route, &address) ||
+               xyz_qp_connect(rail, target, 0, &address, &hello->route.rail, hello->end) != 0) {
         ibv_destroy_qp(target);
         target = NULL;
     }
@@ -64,35 +66,36 @@ static struct ibv_qp *open_target(const xyz_rail_t *rail, uint32_t number)
 
 /* The mlx5 provider crashes on destroying a handle that it has only opened, since rdma-core 40. So
  * those are left for the closing of the device to release. */
-void xyz_xrc_let_go(xyz_dial_t *dial, bool is_broken)
+void xyz_xrc_let_go(xyz_connection_request_t *request, bool is_broken)
 {
-    if (dial->held != NULL && dial->is_maker) {
+    if (request->held != NULL && request->is_maker) {
         if (is_broken) { /* a packet that was cut off holds a rank's receive buffer */
-            ibv_modify_qp(dial->held, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+            ibv_modify_qp(request->held, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+                          IBV_QP_STATE);
         }
-        ibv_destroy_qp(dial->held);
+        ibv_destroy_qp(request->held);
     }
-    dial->held = NULL;
+    request->held = NULL;
 }
 
 /* The answer names the target that we hold, or none. */
 static void join(xyz_service_t *service, const xyz_hello_t *hello)
 {
     xyz_rail_t *rail = xyz_route_rail(service->network, &hello->route);
-    xyz_dial_t *dial = xyz_dial_at(
-        service, xyz_hash(hello->cable, &hello->route.name, sizeof(xyz_name_t)), hello->epoch);
+    xyz_connection_request_t *request = xyz_request_at(
+        service, xyz_hash(hello->slot, &hello->route.name, sizeof(xyz_name_t)), hello->epoch);
     int error = 0;
-    if (dial == NULL || dial->epoch != hello->epoch) {
+    if (request == NULL || request->epoch != hello->epoch) {
         return;
     }
     rail->is_used = true;
-    if (dial->held != NULL && hello->target != 0 && hello->target != dial->held->qp_num) {
-        xyz_xrc_let_go(dial, false); /* the caller gave up waiting, and took another rank's */
+    if (request->held != NULL && hello->target != 0 && hello->target != request->held->qp_num) {
+        xyz_xrc_let_go(request, false); /* the caller gave up waiting, and took another rank's */
     }
-    if (dial->held == NULL) {
-        dial->is_maker = hello->target == 0;
-        dial->held = hello->target != 0 ? open_target(rail, hello->target)
-                                        : make_target(service, hello, &error);
+    if (request->held == NULL) {
+        request->is_maker = hello->target == 0;
+        request->held = hello->target != 0 ? open_target(rail, hello->target)
+                                           : make_target(service, hello, &error);
     }
     xyz_control_send(service, &hello->route,
                      (xyz_hello_t){.transport = XYZ_TRANSPORT_XRC,
@@ -100,25 +103,25 @@ static void join(xyz_service_t *service, const xyz_hello_t *hello)
                                    .error = (uint16_t)error,
                                    .epoch = hello->epoch,
                                    .target = hello->target,
-                                   .end.qp = dial->held != NULL ? dial->held->qp_num : 0,
-                                   .cable = hello->cable});
+                                   .end.qp = request->held != NULL ? request->held->qp_num : 0,
+                                   .slot = hello->slot});
 }
 
 static void joined(xyz_service_t *service, const xyz_hello_t *hello)
 {
-    xyz_dial_t *dial = xyz_map_get(&service->hellos->dials, hello->cable);
-    xyz_notice_t notice = {.cable = hello->cable, .epoch = hello->epoch};
-    if (dial == NULL || dial->epoch != hello->epoch) {
+    xyz_connection_request_t *request = xyz_map_get(&service->hellos->requests, hello->slot);
+    xyz_notice_t notice = {.slot = hello->slot, .epoch = hello->epoch};
+    if (request == NULL || request->epoch != hello->epoch) {
         return;
     }
-    if (!dial->is_ready && hello->end.qp != 0) {
-        xyz_dial_connect(service, dial, &hello->route, hello->end);
-        dial->target = dial->is_ready ? hello->end.qp : 0;
+    if (!request->is_ready && hello->end.qp != 0) {
+        xyz_request_connect(service, request, &hello->route, hello->end);
+        request->target = request->is_ready ? hello->end.qp : 0;
     }
     if (hello->error != 0) {
         notice.what = XYZ_REFUSED;
         notice.error = hello->error;
-    } else if (dial->is_ready && hello->end.qp == dial->target) {
+    } else if (request->is_ready && hello->end.qp == request->target) {
         notice.what = XYZ_UP;
     } else if (hello->end.qp == 0 && hello->target != 0) {
         notice.what = XYZ_BROKEN;

@@ -40,7 +40,7 @@ void xyz_service_tell(xyz_service_t *service, const xyz_route_t *route, xyz_noti
     }
     push(service, &service->notices, &notice, sizeof(notice));
     service->has_notices = true;
-    xyz_bell_ring(service->bell);
+    xyz_wake(service->wake_word);
 }
 
 xyz_queue_t xyz_service_take_notices(xyz_service_t *service)
@@ -91,7 +91,7 @@ static bool read_device_events(xyz_service_t *service, const xyz_rail_t *rail)
                    event.element.qp->qp_context != NULL) {
             const xyz_connection_t *connection = event.element.qp->qp_context;
             notice.what = XYZ_BROKEN;
-            notice.cable = connection->cable;
+            notice.slot = connection->slot;
             notice.epoch = connection->epoch;
             xyz_service_tell(service, NULL, notice);
         }
@@ -107,7 +107,7 @@ static void pass_on_completions(const xyz_service_t *service, const xyz_rail_t *
     while (ibv_get_cq_event(rail->channel, &cq, &unused) == 0) {
         ibv_ack_cq_events(cq, 1);
     }
-    xyz_bell_ring(service->bell);
+    xyz_wake(service->wake_word);
 }
 
 static void serve_rail(xyz_service_t *service, xyz_rail_t *rail, struct pollfd sources[PER_RAIL])
@@ -164,10 +164,11 @@ static bool can_be_called(const xyz_network_address_t *address)
     return false;
 }
 
-bool xyz_service_start(xyz_service_t *service, xyz_network_t *network, _Atomic uint32_t *bell)
+bool xyz_service_start(xyz_service_t *service, xyz_network_t *network, _Atomic uint32_t *wake_word)
 {
-    *service = (xyz_service_t){
-        .network = network, .bell = bell, .wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
+    *service = (xyz_service_t){.network = network,
+                               .wake_word = wake_word,
+                               .wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
     pthread_mutex_init(&service->mutex, NULL);
     service->cm_fd = xyz_cm_open(service);
     if (service->wake_fd >= 0 && can_be_called(network->address) && xyz_hellos_open(service) &&

@@ -32,7 +32,7 @@ typedef struct {
     uint8_t here; /* the route; or the rail that has failed */
     uint8_t there;
     uint32_t idle_ticks; /* the peer's, in an answer */
-    uint64_t cable;
+    uint64_t slot;
     uint32_t epoch;
     int error;
     const char *fault;
@@ -41,7 +41,7 @@ typedef struct {
 
 typedef struct {
     xyz_network_t *network;
-    _Atomic uint32_t *bell; /* rung for each notice and completion, if the rank may sleep */
+    _Atomic uint32_t *wake_word; /* for each notice and completion, if the rank may sleep */
     pthread_t thread;
     int wake_fd;
     int cm_fd;
@@ -62,7 +62,7 @@ typedef struct {
 } xyz_service_t;
 
 /* Completes the network's address. False, with errno set and nothing left open, on failure. */
-bool xyz_service_start(xyz_service_t *service, xyz_network_t *network, _Atomic uint32_t *bell);
+bool xyz_service_start(xyz_service_t *service, xyz_network_t *network, _Atomic uint32_t *wake_word);
 
 /* Once the thread has stopped and the engine's connections are gone, the rest can go. */
 void xyz_service_stop(xyz_service_t *service);

@@ -3,34 +3,35 @@
 
 #define HOP_LIMIT 64
 
-bool xyz_rail_path(const xyz_rail_t *rail, const xyz_gid_t *from, uint16_t lid, const xyz_gid_t *to,
-                   struct ibv_ah_attr *path)
+bool xyz_rail_ah_attr(const xyz_rail_t *rail, const xyz_gid_t *from, uint16_t lid,
+                      const xyz_gid_t *to, struct ibv_ah_attr *address)
 {
     const xyz_config_t *config = rail->network->config;
-    *path = (struct ibv_ah_attr){
+    *address = (struct ibv_ah_attr){
         .dlid = lid, .sl = (uint8_t)config->service_level, .port_num = (uint8_t)rail->port.port};
     if (!rail->always_global && xyz_gids_are_neighbours(from, to)) {
         return true;
     }
     int index = xyz_ports_gid_index(rail->context, rail->port.port, from);
-    path->is_global = 1;
-    path->grh = (struct ibv_global_route){.sgid_index = (uint8_t)index,
-                                          .hop_limit = HOP_LIMIT,
-                                          .traffic_class = (uint8_t)config->traffic_class};
-    memcpy(path->grh.dgid.raw, to->bytes, sizeof(to->bytes));
+    address->is_global = 1;
+    address->grh = (struct ibv_global_route){.sgid_index = (uint8_t)index,
+                                             .hop_limit = HOP_LIMIT,
+                                             .traffic_class = (uint8_t)config->traffic_class};
+    memcpy(address->grh.dgid.raw, to->bytes, sizeof(to->bytes));
     return index >= 0;
 }
 
-bool xyz_route_path(xyz_network_t *network, const xyz_route_t *route, struct ibv_ah_attr *path)
+bool xyz_route_ah_attr(xyz_network_t *network, const xyz_route_t *route,
+                       struct ibv_ah_attr *address)
 {
-    return xyz_rail_path(xyz_route_rail(network, route), &network->address->gids[route->here],
-                         route->rail.lid, &route->gid, path);
+    return xyz_rail_ah_attr(xyz_route_rail(network, route), &network->address->gids[route->here],
+                            route->rail.lid, &route->gid, address);
 }
 
-struct ibv_ah *xyz_route_handle(xyz_network_t *network, const xyz_route_t *route)
+struct ibv_ah *xyz_route_ah(xyz_network_t *network, const xyz_route_t *route)
 {
-    struct ibv_ah_attr path;
-    return xyz_route_path(network, route, &path)
-               ? ibv_create_ah(xyz_route_rail(network, route)->pd, &path)
+    struct ibv_ah_attr address;
+    return xyz_route_ah_attr(network, route, &address)
+               ? ibv_create_ah(xyz_route_rail(network, route)->pd, &address)
                : NULL;
 }

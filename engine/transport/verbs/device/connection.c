@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-uint64_t xyz_cable_key(const xyz_route_t *route, unsigned transport)
+uint64_t xyz_slot_key(const xyz_route_t *route, unsigned transport)
 {
     if (transport == XYZ_TRANSPORT_XRC) {
         return xyz_hash(xyz_hash(route->rail.domain, route->gid.bytes, sizeof(route->gid.bytes)),
@@ -15,12 +15,12 @@ uint64_t xyz_cable_key(const xyz_route_t *route, unsigned transport)
     return xyz_hash(route->name, places, sizeof(places));
 }
 
-/* A lane needs one connection at a time, whichever of a rail's addresses it is on. So the cables
+/* A lane needs one connection at a time, whichever of a rail's addresses it is on. So the slots
  * from one rail to one peer share a place in the budget, and moving between them is never refused.
  */
 typedef struct xyz_place {
     uint64_t key;
-    unsigned cables;
+    unsigned slots;
 } xyz_place_t;
 
 static uint64_t place_key(const xyz_rail_t *rail, const xyz_route_t *route, unsigned transport)
@@ -32,17 +32,18 @@ static uint64_t place_key(const xyz_rail_t *rail, const xyz_route_t *route, unsi
 static bool open_queue_pair(xyz_connection_t *connection, unsigned receives)
 {
     xyz_rail_t *rail = connection->rail;
-    if ((receives != 0 && !xyz_inbox_open(&connection->inbox, XYZ_INBOX_CONNECTION, rail->pd,
-                                          receives, XYZ_PACKET_SIZE)) ||
+    if ((receives != 0 && !xyz_receive_pool_open(&connection->receive_pool, XYZ_POOL_OF_CONNECTION,
+                                                 rail->pd, receives, XYZ_PACKET_SIZE)) ||
         (rail->inline_max < sizeof(xyz_packet_t) &&
          !xyz_pool_open(&connection->headers, rail->pd, XYZ_SEND_DEPTH * sizeof(xyz_packet_t),
                         0))) {
         return false;
     }
-    connection->qp = xyz_qp_create(rail, connection->is_shared ? IBV_QPT_XRC_SEND : IBV_QPT_RC,
+    connection->qp = xyz_qp_create(rail, connection->is_xrc ? IBV_QPT_XRC_SEND : IBV_QPT_RC,
                                    receives, connection);
-    connection->inbox.qp = connection->qp;
-    return connection->qp != NULL && (errno = xyz_inbox_fill(&connection->inbox)) == 0;
+    connection->receive_pool.qp = connection->qp;
+    return connection->qp != NULL &&
+           (errno = xyz_receive_pool_fill(&connection->receive_pool)) == 0;
 }
 
 xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_t *route,
@@ -50,12 +51,12 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
                                         bool *has_place)
 {
     xyz_rail_t *rail = xyz_route_rail(network, route);
-    bool has_own_queue = transport != XYZ_TRANSPORT_XRC && rail->shared.srq == NULL;
+    bool has_own_queue = transport != XYZ_TRANSPORT_XRC && rail->srq_pool.srq == NULL;
     unsigned receives =
         xyz_rc_receives((unsigned)xyz_min(rail->address->window, route->rail.window));
     uint64_t key = place_key(rail, route, transport);
     xyz_place_t *place = xyz_map_get(&network->places, key);
-    bool is_new = place == NULL || place->cables == 0;
+    bool is_new = place == NULL || place->slots == 0;
     if (is_new && ((is_optional && network->connections >= network->shape.max_qps) ||
                    (has_own_queue && rail->own_queues >= rail->buffers.rc_limit))) {
         errno = is_optional ? EDQUOT : ENOMEM;
@@ -67,9 +68,9 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
         return NULL;
     }
     *connection = (xyz_connection_t){.rail = rail,
-                                     .cable = xyz_cable_key(route, transport),
+                                     .slot = xyz_slot_key(route, transport),
                                      .epoch = epoch,
-                                     .is_shared = transport == XYZ_TRANSPORT_XRC,
+                                     .is_xrc = transport == XYZ_TRANSPORT_XRC,
                                      .has_own_queue = has_own_queue,
                                      .place = *has_place ? NULL : place};
     if (!open_queue_pair(connection, has_own_queue ? receives : 0)) {
@@ -78,7 +79,7 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
         errno = error;
         return NULL;
     }
-    place->cables += !*has_place;
+    place->slots += !*has_place;
     network->connections += is_new;
     rail->own_queues += is_new && has_own_queue;
     rail->is_used = *has_place = true;
@@ -91,7 +92,7 @@ void xyz_connection_return_place(const xyz_connection_t *connection, bool *has_p
         return;
     }
     *has_place = false;
-    if (--connection->place->cables == 0) {
+    if (--connection->place->slots == 0) {
         connection->rail->network->connections--;
         connection->rail->own_queues -= connection->has_own_queue;
     }
@@ -123,7 +124,7 @@ void xyz_connection_close(xyz_connection_t *connection)
 void xyz_connection_destroy(xyz_connection_t *connection)
 {
     xyz_connection_close(connection);
-    xyz_pool_close(&connection->inbox.pool);
+    xyz_pool_close(&connection->receive_pool.pool);
     xyz_pool_close(&connection->headers);
     free(connection);
 }

@@ -9,11 +9,11 @@
 typedef struct xyz_connection {
     /* Constant. */
     xyz_rail_t *rail;
-    uint64_t cable; /* see xyz_cable_key */
+    uint64_t slot; /* see xyz_slot_key */
     uint32_t epoch;
-    bool is_shared; /* XRC: it serves a whole node */
+    bool is_xrc; /* XRC: it serves a whole node */
     bool has_own_queue;
-    struct xyz_place *place; /* in the budget, if its cable took that for this connection */
+    struct xyz_place *place; /* in the budget, if its slot took that for this connection */
     struct ibv_qp *qp;
 
     uint32_t posted;    /* requests, ever */
@@ -22,13 +22,13 @@ typedef struct xyz_connection {
     uint8_t signals;    /* how many did; at most XYZ_SEND_DEPTH are outstanding */
     uint8_t signals_seen;
     uint8_t marks[XYZ_SEND_DEPTH]; /* the low bits of `posted` at each */
-    xyz_queue_t copies;            /* borrowed slots, in the order of posting */
+    xyz_queue_t copies;            /* borrowed buffers, in the order of posting */
     xyz_queue_t pieces;            /* RDMA operations, likewise */
 
     /* New until the engine has heard of it; stopped on any fault; drained once the card is done
      * with all that was posted; closed once it cannot hold a receive buffer either. */
     enum { XYZ_NEW, XYZ_LIVE, XYZ_STOPPED, XYZ_DRAINED, XYZ_CLOSED } state;
-    bool is_stillborn;       /* it is handed over only to be ended */
+    bool is_aborted;         /* it is handed over only to be ended */
     bool is_up;              /* the other end can receive */
     const char *fault;       /* why it has stopped, or must when it is no longer new */
     uint64_t since;          /* in milliseconds, it has been stopped */
@@ -36,14 +36,14 @@ typedef struct xyz_connection {
     unsigned stuck_looks;
     xyz_node_t node;
 
-    xyz_inbox_t inbox;  /* its own receive queue */
+    xyz_receive_pool_t receive_pool; /* its own receive queue */
     xyz_pool_t headers; /* for lone acknowledgements, if the card cannot send them inline */
 } xyz_connection_t;
 
 /* Names the succession of connections on one route; for XRC, on all routes to one domain. */
-uint64_t xyz_cable_key(const xyz_route_t *route, unsigned transport);
+uint64_t xyz_slot_key(const xyz_route_t *route, unsigned transport);
 
-/* With its receives posted. NULL, with errno set, on failure or past the budget. A cable takes its
+/* With its receives posted. NULL, with errno set, on failure or past the budget. A slot takes its
  * place in the budget once, and `has_place` says so: what replaces a connection is never refused.
  */
 xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_t *route,

@@ -47,10 +47,10 @@ int xyz_rail_poll_timed(const xyz_rail_t *rail, int most, struct ibv_wc *complet
 
 static bool connect_to_self(const xyz_rail_t *rail, struct ibv_qp *qp, const struct ibv_qp *other)
 {
-    struct ibv_ah_attr path;
+    struct ibv_ah_attr address;
     return qp != NULL && other != NULL &&
-           xyz_rail_path(rail, &rail->port.gid, rail->address->lid, &rail->port.gid, &path) &&
-           xyz_qp_connect(rail, qp, 0, &path, rail->address, (xyz_end_t){other->qp_num, 0}) == 0;
+           xyz_rail_ah_attr(rail, &rail->port.gid, rail->address->lid, &rail->port.gid, &address) &&
+           xyz_qp_connect(rail, qp, 0, &address, rail->address, (xyz_end_t){other->qp_num, 0}) == 0;
 }
 
 /* Posts an empty request, and waits for that many good completions. Gives the last one's time. */
@@ -70,7 +70,7 @@ static bool completes(const xyz_rail_t *rail, struct ibv_qp *qp, enum ibv_wr_opc
                                  : ibv_poll_cq(rail->cq, 1, &completion);
         good = found == 1 ? completion.status == IBV_WC_SUCCESS : found == 0 && !is_late;
         if (good && found == 1 && (completion.wr_id & XYZ_WORK_MASK) == XYZ_WORK_RECEIVE) {
-            good = xyz_inbox_repost(xyz_slot_of(completion.wr_id)) == 0;
+            good = xyz_receive_pool_repost(xyz_receive_buffer_of(completion.wr_id)) == 0;
         }
         count -= found == 1;
         is_late = xyz_nanoseconds() > deadline;
@@ -133,18 +133,18 @@ static bool open_domain(xyz_rail_t *rail, const xyz_engine_t *engine)
 static bool open_queue(xyz_rail_t *rail)
 {
     struct ibv_srq_init_attr_ex wanted = {
-        .attr = {.max_wr = rail->buffers.shared_slots, .max_sge = 1},
+        .attr = {.max_wr = rail->buffers.srq_buffers, .max_sge = 1},
         .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
                      IBV_SRQ_INIT_ATTR_CQ,
         .srq_type = IBV_SRQT_XRC,
         .pd = rail->pd,
         .xrcd = rail->domain,
         .cq = rail->cq};
-    return xyz_inbox_open(&rail->xrc, XYZ_INBOX_SHARED, rail->pd, rail->buffers.shared_slots,
-                          XYZ_PACKET_SIZE) &&
-           (rail->xrc.srq = ibv_create_srq_ex(rail->context, &wanted)) != NULL &&
-           ibv_get_srq_num(rail->xrc.srq, &rail->address->srq) == 0 &&
-           xyz_inbox_fill(&rail->xrc) == 0;
+    return xyz_receive_pool_open(&rail->xrc_pool, XYZ_POOL_OF_SRQ, rail->pd,
+                                 rail->buffers.srq_buffers, XYZ_PACKET_SIZE) &&
+           (rail->xrc_pool.srq = ibv_create_srq_ex(rail->context, &wanted)) != NULL &&
+           ibv_get_srq_num(rail->xrc_pool.srq, &rail->address->srq) == 0 &&
+           xyz_receive_pool_fill(&rail->xrc_pool) == 0;
 }
 
 static bool xrc_works(const xyz_rail_t *rail)
@@ -177,11 +177,11 @@ void xyz_rail_open_xrc(xyz_rail_t *rail, xyz_engine_t *engine)
 
 void xyz_rail_close_xrc(xyz_rail_t *rail)
 {
-    if (rail->xrc.srq != NULL) {
-        ibv_destroy_srq(rail->xrc.srq);
-        rail->xrc.srq = NULL;
+    if (rail->xrc_pool.srq != NULL) {
+        ibv_destroy_srq(rail->xrc_pool.srq);
+        rail->xrc_pool.srq = NULL;
     }
-    xyz_pool_close(&rail->xrc.pool);
+    xyz_pool_close(&rail->xrc_pool.pool);
     if (rail->domain != NULL) {
         ibv_close_xrcd(rail->domain);
         rail->domain = NULL;

@@ -70,7 +70,8 @@ static void open_best(xyz_network_t *network, xyz_engine_t *engine, xyz_candidat
         return;
     }
     network->budget = xyz_choose_budget(lockable, (unsigned)count, &network->shape);
-    if (!xyz_pool_open(&network->send_pool, NULL, network->budget.send_slots * XYZ_SLOT_SIZE, 0)) {
+    if (!xyz_pool_open(&network->send_pool, NULL, network->budget.send_buffers * XYZ_PACKET_BUFFER,
+                       0)) {
         xyz_fail_no_memory(engine);
     }
     open_rails(network, engine, ports, count);
@@ -128,10 +129,11 @@ size_t xyz_network_pool_bytes(const xyz_network_t *network)
     size_t bytes = network->send_pool.size;
     for (const xyz_rail_t *rail = network->rails; rail < network->rails + network->rail_count;
          rail++) {
-        bytes += rail->shared.pool.size + rail->xrc.pool.size + rail->datagrams.ring.size +
-                 rail->datagrams.inbox.pool.size + rail->control.ring.size +
-                 rail->control.inbox.pool.size +
-                 (size_t)rail->own_queues * xyz_rc_receives(rail->buffers.window) * XYZ_SLOT_SIZE;
+        bytes +=
+            rail->srq_pool.pool.size + rail->xrc_pool.pool.size + rail->datagrams.ring.size +
+            rail->datagrams.receive_pool.pool.size + rail->control.ring.size +
+            rail->control.receive_pool.pool.size +
+            (size_t)rail->own_queues * xyz_rc_receives(rail->buffers.window) * XYZ_PACKET_BUFFER;
     }
     return bytes;
 }

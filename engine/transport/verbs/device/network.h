@@ -36,19 +36,19 @@ typedef struct {
     uint8_t reads;            /* RDMA reads that we may have in flight on a connection */
     bool always_global;       /* the port needs a global route header even within its subnet */
 
-    _Atomic uint32_t own_queues; /* cables that have one */
+    _Atomic uint32_t own_queues; /* slots that have one */
     atomic_bool is_used;         /* by a connection, so completions may come */
 
     /* The engine's. */
-    xyz_inbox_t shared;
-    xyz_inbox_t xrc;
-    xyz_socket_t datagrams;
+    xyz_receive_pool_t srq_pool;
+    xyz_receive_pool_t xrc_pool;
+    xyz_ud_qp_t datagrams;
     uint32_t completions;
     bool has_failed;
 
     /* The service thread's. */
     struct ibv_comp_channel *control_channel;
-    xyz_socket_t control;
+    xyz_ud_qp_t control;
 } xyz_rail_t;
 
 struct xyz_network {
@@ -79,13 +79,14 @@ static inline xyz_rail_t *xyz_route_rail(xyz_network_t *network, const xyz_route
 const char *xyz_rail_open(xyz_rail_t *rail, xyz_engine_t *engine);
 void xyz_rail_close(xyz_rail_t *rail);
 
-/* path.c. False while our end's address is gone. */
-bool xyz_rail_path(const xyz_rail_t *rail, const xyz_gid_t *from, uint16_t lid, const xyz_gid_t *to,
-                   struct ibv_ah_attr *path);
-bool xyz_route_path(xyz_network_t *network, const xyz_route_t *route, struct ibv_ah_attr *path);
+/* address.c. False while our end's address is gone. */
+bool xyz_rail_ah_attr(const xyz_rail_t *rail, const xyz_gid_t *from, uint16_t lid,
+                      const xyz_gid_t *to, struct ibv_ah_attr *address);
+bool xyz_route_ah_attr(xyz_network_t *network, const xyz_route_t *route,
+                       struct ibv_ah_attr *address);
 
 /* NULL also while there is no route or neighbour, which on RoCE can take a second to find out. */
-struct ibv_ah *xyz_route_handle(xyz_network_t *network, const xyz_route_t *route);
+struct ibv_ah *xyz_route_ah(xyz_network_t *network, const xyz_route_t *route);
 
 /* features.c: what only real cards have. Each is tried, and dropped with a reason if it fails. */
 void xyz_rail_open_xrc(xyz_rail_t *rail, xyz_engine_t *engine);

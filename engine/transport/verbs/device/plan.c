@@ -2,10 +2,10 @@
 
 #include "engine/transport/verbs/reliable/flow.h"
 
-#define SLOTS_MAX 512
+#define BUFFERS_MAX 512
 #define PIECE_MAX (4 * XYZ_MIB)
 #define CONTROL_BYTES (64 * XYZ_KIB) /* the control queue pair's buffers, and rounding to pages */
-#define DATAGRAM_SLOT (4 * XYZ_KIB + 64)
+#define DATAGRAM_BUFFER (4 * XYZ_KIB + 64)
 #define CONNECTION_BYTES (64 * XYZ_KIB) /* what mlx5 and bnxt_re lock for a send queue */
 #define COMPLETION_BYTES 64
 #define COMPLETIONS_MAX 8192
@@ -73,7 +73,7 @@ xyz_budget_t xyz_choose_budget(size_t lockable, unsigned rails, xyz_shape_t *sha
 {
     size_t share = lockable / rails;
     size_t pools = share / 4 - CONTROL_BYTES;
-    size_t slots = xyz_min(pools / 2 / XYZ_SLOT_SIZE, SLOTS_MAX);
+    size_t count = xyz_min(pools / 2 / XYZ_PACKET_BUFFER, BUFFERS_MAX);
     size_t most = xyz_min(share / 8 * 3, share / 4 * 3 - LEAST_USER_BYTES);
     size_t completions = most >= XYZ_MIB ? COMPLETIONS_MAX : COMPLETIONS_MAX / 2;
     size_t fixed =
@@ -87,8 +87,8 @@ xyz_budget_t xyz_choose_budget(size_t lockable, unsigned rails, xyz_shape_t *sha
     while (piece > user_bytes / 20) {
         piece /= 2;
     }
-    return (xyz_budget_t){.send_slots = (unsigned)slots,
-                          .rail_bytes = pools - slots * XYZ_SLOT_SIZE,
+    return (xyz_budget_t){.send_buffers = (unsigned)count,
+                          .rail_bytes = pools - count * XYZ_PACKET_BUFFER,
                           .user_bytes = user_bytes,
                           .piece = piece,
                           .flush_room = completions == COMPLETIONS_MAX ? 4096 : 1024};
@@ -103,21 +103,22 @@ xyz_buffers_t xyz_choose_buffers(size_t bytes, unsigned offer, const xyz_shape_t
         (size_t)has_own_queues + !!(offer & XYZ_TRANSPORT_SRQ) + !!(offer & XYZ_TRANSPORT_XRC);
     if (offer & XYZ_TRANSPORT_UD) { /* where connections will do, datagrams are only a reserve */
         bool is_main = kinds == 0 || shape->ranks > shape->max_qps;
-        size_t slots = xyz_min(bytes / (kinds != 0 ? 4 : 1) / DATAGRAM_SLOT, is_main ? 1152 : 160);
-        buffers.datagram_sends = (unsigned)xyz_min(xyz_min(slots / 4, 128), max_queue);
-        buffers.datagram_receives = (unsigned)xyz_min(slots - buffers.datagram_sends, max_queue);
-        bytes -= slots * DATAGRAM_SLOT;
+        size_t count =
+            xyz_min(bytes / (kinds != 0 ? 4 : 1) / DATAGRAM_BUFFER, is_main ? 1152 : 160);
+        buffers.datagram_sends = (unsigned)xyz_min(xyz_min(count / 4, 128), max_queue);
+        buffers.datagram_receives = (unsigned)xyz_min(count - buffers.datagram_sends, max_queue);
+        bytes -= count * DATAGRAM_BUFFER;
     }
     bytes /= xyz_max(kinds, 1);
-    buffers.shared_slots =
-        (unsigned)xyz_min(xyz_min(bytes / XYZ_SLOT_SIZE, SLOTS_MAX), max_shared_queue);
+    buffers.srq_buffers =
+        (unsigned)xyz_min(xyz_min(bytes / XYZ_PACKET_BUFFER, BUFFERS_MAX), max_shared_queue);
     if (bytes >= 8 * XYZ_MIB && max_queue >= xyz_rc_receives(XYZ_RC_MOST_WINDOW)) {
         buffers.window = XYZ_RC_MOST_WINDOW;
     }
     if (has_own_queues) { /* without datagrams, a job takes all the connections that it can get */
         bytes = xyz_min(bytes, offer & XYZ_TRANSPORT_UD ? RC_BYTES_MAX : 16 * RC_BYTES_MAX);
         buffers.rc_limit =
-            (unsigned)(bytes / (xyz_rc_receives(buffers.window) * XYZ_SLOT_SIZE + 4 * XYZ_KIB));
+            (unsigned)(bytes / (xyz_rc_receives(buffers.window) * XYZ_PACKET_BUFFER + 4 * XYZ_KIB));
     }
     return buffers;
 }

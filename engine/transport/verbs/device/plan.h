@@ -33,7 +33,7 @@ xyz_lane_plan_t xyz_choose_lane(unsigned common, const xyz_shape_t *shape, unsig
 
 /* How a rank spends the memory that it may lock. Each rail counts against it once more. */
 typedef struct {
-    unsigned send_slots;
+    unsigned send_buffers;
     size_t rail_bytes; /* for each rail's receive buffers */
     size_t user_bytes; /* the most of users' buffers that may be pinned at once */
     size_t piece;      /* the most that one RDMA operation moves */
@@ -49,7 +49,7 @@ xyz_budget_t xyz_choose_budget(size_t lockable, unsigned rails, xyz_shape_t *sha
 
 /* How a rail divides its bytes. */
 typedef struct {
-    unsigned shared_slots; /* in each shared receive queue */
+    unsigned srq_buffers; /* in each shared receive queue */
     unsigned datagram_sends;
     unsigned datagram_receives;
     unsigned window;   /* of an `rc` lane */

@@ -26,45 +26,50 @@ void xyz_pool_close(xyz_pool_t *pool)
 
 static size_t stride(size_t capacity)
 {
-    return (sizeof(xyz_slot_t) + capacity + 63) / 64 * 64;
+    return (sizeof(xyz_receive_buffer_t) + capacity + 63) / 64 * 64;
 }
 
-bool xyz_inbox_open(xyz_inbox_t *inbox, int kind, struct ibv_pd *pd, unsigned slots,
-                    size_t capacity)
+bool xyz_receive_pool_open(xyz_receive_pool_t *receive_pool, int kind, struct ibv_pd *pd,
+                           unsigned buffers, size_t capacity)
 {
     /* A connection's own buffers are its peer's credits, so none may lie about. */
-    size_t batch = kind == XYZ_INBOX_CONNECTION ? 1 : xyz_min(XYZ_REPOST_BATCH, (slots + 3) / 4);
-    *inbox = (xyz_inbox_t){
-        .kind = kind, .slots = slots, .capacity = (unsigned)capacity, .batch = (unsigned)batch};
-    return xyz_pool_open(&inbox->pool, pd, slots * stride(capacity), IBV_ACCESS_LOCAL_WRITE);
+    size_t batch =
+        kind == XYZ_POOL_OF_CONNECTION ? 1 : xyz_min(XYZ_REPOST_BATCH, (buffers + 3) / 4);
+    *receive_pool = (xyz_receive_pool_t){
+        .kind = kind, .buffers = buffers, .capacity = (unsigned)capacity, .batch = (unsigned)batch};
+    return xyz_pool_open(&receive_pool->pool, pd, buffers * stride(capacity),
+                         IBV_ACCESS_LOCAL_WRITE);
 }
 
-int xyz_inbox_post_spent(xyz_inbox_t *inbox)
+int xyz_receive_pool_post_spent(xyz_receive_pool_t *receive_pool)
 {
-    if (inbox->spent_count == 0) {
+    if (receive_pool->spent_count == 0) {
         return 0;
     }
-    struct ibv_recv_wr *first = &inbox->spent[inbox->spent_count - 1];
+    struct ibv_recv_wr *first = &receive_pool->spent[receive_pool->spent_count - 1];
     struct ibv_recv_wr *refused;
-    inbox->spent_count = 0;
-    return inbox->srq != NULL ? ibv_post_srq_recv(inbox->srq, first, &refused)
-                              : ibv_post_recv(inbox->qp, first, &refused);
+    receive_pool->spent_count = 0;
+    return receive_pool->srq != NULL ? ibv_post_srq_recv(receive_pool->srq, first, &refused)
+                                     : ibv_post_recv(receive_pool->qp, first, &refused);
 }
 
-int xyz_inbox_fill(xyz_inbox_t *inbox)
+int xyz_receive_pool_fill(xyz_receive_pool_t *receive_pool)
 {
     int error = 0;
-    inbox->generation = (inbox->generation + XYZ_GENERATION_STEP) & XYZ_GENERATION_MASK;
-    inbox->spent_count = 0;
-    for (size_t i = 0; i < inbox->batch; i++) {
-        inbox->memory[i] = (struct ibv_sge){0, inbox->capacity, inbox->pool.mr->lkey};
-        inbox->spent[i] =
-            (struct ibv_recv_wr){0, i != 0 ? &inbox->spent[i - 1] : NULL, &inbox->memory[i], 1};
+    receive_pool->generation =
+        (receive_pool->generation + XYZ_GENERATION_STEP) & XYZ_GENERATION_MASK;
+    receive_pool->spent_count = 0;
+    for (size_t i = 0; i < receive_pool->batch; i++) {
+        receive_pool->memory[i] =
+            (struct ibv_sge){0, receive_pool->capacity, receive_pool->pool.mr->lkey};
+        receive_pool->spent[i] = (struct ibv_recv_wr){
+            0, i != 0 ? &receive_pool->spent[i - 1] : NULL, &receive_pool->memory[i], 1};
     }
-    for (size_t i = 0; i < inbox->slots && error == 0; i++) {
-        xyz_slot_t *slot = (xyz_slot_t *)(inbox->pool.memory + i * stride(inbox->capacity));
-        slot->inbox = inbox;
-        error = xyz_inbox_repost(slot);
+    for (size_t i = 0; i < receive_pool->buffers && error == 0; i++) {
+        xyz_receive_buffer_t *buffer = (xyz_receive_buffer_t *)(receive_pool->pool.memory +
+                                                                i * stride(receive_pool->capacity));
+        buffer->receive_pool = receive_pool;
+        error = xyz_receive_pool_repost(buffer);
     }
-    return error != 0 ? error : xyz_inbox_post_spent(inbox);
+    return error != 0 ? error : xyz_receive_pool_post_spent(receive_pool);
 }

@@ -8,7 +8,7 @@
 
 /* The low bits of a work request's id. */
 enum {
-    XYZ_WORK_RECEIVE, /* the rest is the slot, and its inbox's generation */
+    XYZ_WORK_RECEIVE, /* the rest is the buffer, and its receive pool's generation */
     XYZ_WORK_SEND,    /* from here on, the connection; this one is not signalled */
     XYZ_WORK_SIGNALLED,
     XYZ_WORK_COPY,
@@ -31,21 +31,21 @@ typedef struct {
 bool xyz_pool_open(xyz_pool_t *pool, struct ibv_pd *pd, size_t size, unsigned access);
 void xyz_pool_close(xyz_pool_t *pool);
 
-typedef struct xyz_inbox xyz_inbox_t;
+typedef struct xyz_receive_pool xyz_receive_pool_t;
 
 /* Sized so that a datagram, behind its global route header, starts a cache line. */
 typedef struct {
-    xyz_inbox_t *inbox;
+    xyz_receive_pool_t *receive_pool;
     uint64_t unused[2];
     char bytes[];
-} xyz_slot_t;
+} xyz_receive_buffer_t;
 
-struct xyz_inbox {
+struct xyz_receive_pool {
     struct ibv_srq *srq; /* the owner sets one of these two */
     struct ibv_qp *qp;
-    enum { XYZ_INBOX_SHARED, XYZ_INBOX_DATAGRAMS, XYZ_INBOX_CONNECTION } kind;
+    enum { XYZ_POOL_OF_SRQ, XYZ_POOL_OF_UD_QP, XYZ_POOL_OF_CONNECTION } kind;
     xyz_pool_t pool;
-    unsigned slots;
+    unsigned buffers;
     unsigned capacity;
     unsigned batch;      /* how many are posted again at a time */
     unsigned generation; /* tells completions from before the queue was last reset */
@@ -55,27 +55,31 @@ struct xyz_inbox {
 };
 
 /* As for a pool. */
-bool xyz_inbox_open(xyz_inbox_t *inbox, int kind, struct ibv_pd *pd, unsigned slots,
-                    size_t capacity);
+bool xyz_receive_pool_open(xyz_receive_pool_t *receive_pool, int kind, struct ibv_pd *pd,
+                           unsigned buffers, size_t capacity);
 
-/* These return an errno value. The first posts every slot, to a queue that is new or was reset. */
-int xyz_inbox_fill(xyz_inbox_t *inbox);
-int xyz_inbox_post_spent(xyz_inbox_t *inbox);
+/* These return an errno value. The first posts every buffer, to a queue that is new or was reset.
+ */
+int xyz_receive_pool_fill(xyz_receive_pool_t *receive_pool);
+int xyz_receive_pool_post_spent(xyz_receive_pool_t *receive_pool);
 
-static inline int xyz_inbox_repost(xyz_slot_t *slot)
+static inline int xyz_receive_pool_repost(xyz_receive_buffer_t *buffer)
 {
-    xyz_inbox_t *inbox = slot->inbox;
-    size_t i = inbox->spent_count++;
-    inbox->spent[i].wr_id = (uintptr_t)slot | inbox->generation;
-    inbox->memory[i].addr = (uintptr_t)slot->bytes;
-    return inbox->spent_count == inbox->batch ? xyz_inbox_post_spent(inbox) : 0;
+    xyz_receive_pool_t *receive_pool = buffer->receive_pool;
+    size_t i = receive_pool->spent_count++;
+    receive_pool->spent[i].wr_id = (uintptr_t)buffer | receive_pool->generation;
+    receive_pool->memory[i].addr = (uintptr_t)buffer->bytes;
+    return receive_pool->spent_count == receive_pool->batch
+               ? xyz_receive_pool_post_spent(receive_pool)
+               : 0;
 }
 
 /* NULL for a completion of an earlier generation. */
-static inline xyz_slot_t *xyz_slot_of(uint64_t work)
+static inline xyz_receive_buffer_t *xyz_receive_buffer_of(uint64_t work)
 {
-    xyz_slot_t *slot = (xyz_slot_t *)(uintptr_t)(work & ~(uint64_t)XYZ_GENERATION_MASK);
-    return (work & XYZ_GENERATION_MASK) == slot->inbox->generation ? slot : NULL;
+    xyz_receive_buffer_t *buffer =
+        (xyz_receive_buffer_t *)(uintptr_t)(work & ~(uint64_t)XYZ_GENERATION_MASK);
+    return (work & XYZ_GENERATION_MASK) == buffer->receive_pool->generation ? buffer : NULL;
 }
 
 #endif

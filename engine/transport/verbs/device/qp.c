@@ -18,7 +18,7 @@ struct ibv_qp *xyz_qp_create(const xyz_rail_t *rail, enum ibv_qp_type type, unsi
     }
     if (type == IBV_QPT_RC) {
         wanted.recv_cq = rail->cq;
-        wanted.srq = receives == 0 ? rail->shared.srq : NULL;
+        wanted.srq = receives == 0 ? rail->srq_pool.srq : NULL;
     }
     struct ibv_qp *qp = ibv_create_qp_ex(rail->context, &wanted);
     if (qp == NULL) {
@@ -40,7 +40,8 @@ struct ibv_qp *xyz_qp_create(const xyz_rail_t *rail, enum ibv_qp_type type, unsi
 }
 
 int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, uint32_t own_psn,
-                   const struct ibv_ah_attr *path, const xyz_rail_address_t *port, xyz_end_t other)
+                   const struct ibv_ah_attr *address, const xyz_rail_address_t *port,
+                   xyz_end_t other)
 {
     struct ibv_qp_attr receive = {.qp_state = IBV_QPS_RTR,
                                   .path_mtu = (enum ibv_mtu)xyz_min(rail->address->mtu, port->mtu),
@@ -48,7 +49,7 @@ int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, uint32_t own_psn,
                                   .rq_psn = other.psn,
                                   .max_dest_rd_atomic = rail->address->reads,
                                   .min_rnr_timer = XYZ_RNR_PAUSE,
-                                  .ah_attr = *path};
+                                  .ah_attr = *address};
     struct ibv_qp_attr send = {.qp_state = IBV_QPS_RTS,
                                .sq_psn = own_psn,
                                .timeout = XYZ_ACK_TIMEOUT,

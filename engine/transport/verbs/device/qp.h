@@ -22,6 +22,7 @@ typedef struct {
 
 /* Takes it to ready-to-send, or a target to ready-to-receive. Returns an errno value. */
 int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, uint32_t own_psn,
-                   const struct ibv_ah_attr *path, const xyz_rail_address_t *port, xyz_end_t other);
+                   const struct ibv_ah_attr *address, const xyz_rail_address_t *port,
+                   xyz_end_t other);
 
 #endif

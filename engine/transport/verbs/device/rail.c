@@ -69,9 +69,9 @@ static int size_queues(xyz_rail_t *rail, const struct ibv_device_attr *limits)
         (unsigned)xyz_min(buffers->rc_limit, 2 * eighth / xyz_rc_receives(buffers->window));
     rail->address->window = (uint8_t)buffers->window;
     rail->max_completions = (uint32_t)xyz_min(COMPLETIONS, eighth);
-    size_t all = 2 * ((size_t)buffers->shared_slots + buffers->datagram_receives) +
+    size_t all = 2 * ((size_t)buffers->srq_buffers + buffers->datagram_receives) +
                  2 * (size_t)buffers->rc_limit * xyz_rc_receives(buffers->window) +
-                 rail->max_completions + network->budget.send_slots + network->budget.flush_room;
+                 rail->max_completions + network->budget.send_buffers + network->budget.flush_room;
     return (int)xyz_min(all, (size_t)limits->max_cqe);
 }
 
@@ -120,26 +120,25 @@ static bool find_inline_max(xyz_rail_t *rail)
 
 static bool open_shared_queue(xyz_rail_t *rail)
 {
-    struct ibv_srq_init_attr wanted = {
-        .attr = {.max_wr = rail->buffers.shared_slots, .max_sge = 1}};
-    return xyz_inbox_open(&rail->shared, XYZ_INBOX_SHARED, rail->pd, rail->buffers.shared_slots,
-                          XYZ_PACKET_SIZE) &&
-           (rail->shared.srq = ibv_create_srq(rail->pd, &wanted)) != NULL &&
-           (errno = xyz_inbox_fill(&rail->shared)) == 0;
+    struct ibv_srq_init_attr wanted = {.attr = {.max_wr = rail->buffers.srq_buffers, .max_sge = 1}};
+    return xyz_receive_pool_open(&rail->srq_pool, XYZ_POOL_OF_SRQ, rail->pd,
+                                 rail->buffers.srq_buffers, XYZ_PACKET_SIZE) &&
+           (rail->srq_pool.srq = ibv_create_srq(rail->pd, &wanted)) != NULL &&
+           (errno = xyz_receive_pool_fill(&rail->srq_pool)) == 0;
 }
 
-static xyz_socket_t socket_for(const xyz_rail_t *rail, struct ibv_cq *cq, unsigned size,
-                               unsigned sends, unsigned receives)
+static xyz_ud_qp_t ud_qp_for(const xyz_rail_t *rail, struct ibv_cq *cq, unsigned size,
+                             unsigned sends, unsigned receives)
 {
-    return (xyz_socket_t){.pd = rail->pd,
-                          .cq = cq,
-                          .port = (uint8_t)rail->port.port,
-                          .pkey_index = rail->port.pkey_index,
-                          .qkey = cq == rail->cq ? DATA_QKEY : CONTROL_QKEY,
-                          .size = size,
-                          .sends = sends,
-                          .receives = receives,
-                          .signal_every = 1};
+    return (xyz_ud_qp_t){.pd = rail->pd,
+                         .cq = cq,
+                         .port = (uint8_t)rail->port.port,
+                         .pkey_index = rail->port.pkey_index,
+                         .qkey = cq == rail->cq ? DATA_QKEY : CONTROL_QKEY,
+                         .size = size,
+                         .sends = sends,
+                         .receives = receives,
+                         .signal_every = 1};
 }
 
 static bool open_control(xyz_rail_t *rail, unsigned max_queue)
@@ -152,12 +151,12 @@ static bool open_control(xyz_rail_t *rail, unsigned max_queue)
     }
     struct ibv_cq *cq =
         ibv_create_cq(rail->context, (int)(2 * receives), NULL, rail->control_channel, 0);
-    rail->control = socket_for(rail, cq, XYZ_CONTROL_SIZE, sends, receives);
-    return cq != NULL && xyz_socket_open(&rail->control, 0);
+    rail->control = ud_qp_for(rail, cq, XYZ_CONTROL_SIZE, sends, receives);
+    return cq != NULL && xyz_ud_qp_open(&rail->control, 0);
 }
 
 /* False if the card has datagrams, and something else is wrong. */
-static bool open_sockets(xyz_rail_t *rail, xyz_engine_t *engine, unsigned max_queue)
+static bool open_ud_qps(xyz_rail_t *rail, xyz_engine_t *engine, unsigned max_queue)
 {
     xyz_rail_address_t *address = rail->address;
     if (!(rail->port.transports & XYZ_TRANSPORT_UD)) {
@@ -170,10 +169,10 @@ static bool open_sockets(xyz_rail_t *rail, xyz_engine_t *engine, unsigned max_qu
     }
     address->control_qp = rail->control.qp->qp_num;
     if (address->transports & XYZ_TRANSPORT_UD) {
-        rail->datagrams = socket_for(rail, rail->cq, 128U << address->mtu,
-                                     rail->buffers.datagram_sends, rail->buffers.datagram_receives);
+        rail->datagrams = ud_qp_for(rail, rail->cq, 128U << address->mtu,
+                                    rail->buffers.datagram_sends, rail->buffers.datagram_receives);
         rail->datagrams.signal_every = (rail->datagrams.sends + 3) / 4;
-        if (!xyz_socket_open(&rail->datagrams, (uint32_t)xyz_min(rail->inline_max, 188))) {
+        if (!xyz_ud_qp_open(&rail->datagrams, (uint32_t)xyz_min(rail->inline_max, 188))) {
             return false;
         }
         address->datagram_qp = rail->datagrams.qp->qp_num;
@@ -218,7 +217,7 @@ const char *xyz_rail_open(xyz_rail_t *rail, xyz_engine_t *engine)
     if ((rail->address->transports & XYZ_TRANSPORT_SRQ) && !open_shared_queue(rail)) {
         return "create a shared receive queue";
     }
-    if (!open_sockets(rail, engine, (unsigned)limits.max_qp_wr)) {
+    if (!open_ud_qps(rail, engine, (unsigned)limits.max_qp_wr)) {
         return "set up datagrams";
     }
     xyz_rail_open_xrc(rail, engine);
@@ -230,16 +229,16 @@ const char *xyz_rail_open(xyz_rail_t *rail, xyz_engine_t *engine)
 void xyz_rail_close(xyz_rail_t *rail)
 {
     xyz_rail_close_xrc(rail);
-    xyz_socket_close(&rail->datagrams);
-    xyz_socket_close(&rail->control);
+    xyz_ud_qp_close(&rail->datagrams);
+    xyz_ud_qp_close(&rail->control);
     if (rail->control.cq != NULL) {
         ibv_destroy_cq(rail->control.cq);
     }
     if (rail->control_channel != NULL) {
         ibv_destroy_comp_channel(rail->control_channel);
     }
-    if (rail->shared.srq != NULL) {
-        ibv_destroy_srq(rail->shared.srq);
+    if (rail->srq_pool.srq != NULL) {
+        ibv_destroy_srq(rail->srq_pool.srq);
     }
     if (rail->cq != NULL) {
         ibv_destroy_cq(rail->cq);
@@ -247,7 +246,7 @@ void xyz_rail_close(xyz_rail_t *rail)
     if (rail->channel != NULL) {
         ibv_destroy_comp_channel(rail->channel);
     }
-    xyz_pool_close(&rail->shared.pool);
+    xyz_pool_close(&rail->srq_pool.pool);
     xyz_pool_close(&rail->scratch);
     if (rail->send_mr != NULL) {
         ibv_dereg_mr(rail->send_mr);

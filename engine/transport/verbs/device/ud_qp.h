@@ -21,50 +21,50 @@ typedef struct {
     struct ibv_cq
         *send_cq; /* its own, so that a sender can make room without delivering anything */
     uint32_t inline_max;
-    xyz_inbox_t inbox;
+    xyz_receive_pool_t receive_pool;
     xyz_pool_t ring; /* of send buffers */
     unsigned next_buffer;
     uint32_t posted;
     uint32_t signalled;
     uint32_t completed;
     bool is_jammed;  /* the last wait was in vain */
-    bool is_stopped; /* by an error, until xyz_socket_restart */
-} xyz_socket_t;
+    bool is_stopped; /* by an error, until xyz_ud_qp_restart */
+} xyz_ud_qp_t;
 
 /* False, with errno set, on failure. Closing is safe either way, and on all zeros. */
-bool xyz_socket_open(xyz_socket_t *socket, uint32_t inline_wanted);
-void xyz_socket_close(xyz_socket_t *socket);
+bool xyz_ud_qp_open(xyz_ud_qp_t *ud, uint32_t inline_wanted);
+void xyz_ud_qp_close(xyz_ud_qp_t *ud);
 
 /* Drops whatever was under way, and keeps the queue pair's number. Not every card can. */
-bool xyz_socket_restart(xyz_socket_t *socket);
+bool xyz_ud_qp_restart(xyz_ud_qp_t *ud);
 
 /* Reads the completions of sends. If the ring is full, waits a moment for one. */
-void xyz_socket_reap(xyz_socket_t *socket);
+void xyz_ud_qp_reap(xyz_ud_qp_t *ud);
 
-static inline unsigned xyz_socket_room(xyz_socket_t *socket)
+static inline unsigned xyz_ud_qp_room(xyz_ud_qp_t *ud)
 {
-    if (2 * (socket->posted - socket->completed) >= socket->sends) {
-        xyz_socket_reap(socket);
+    if (2 * (ud->posted - ud->completed) >= ud->sends) {
+        xyz_ud_qp_reap(ud);
     }
-    return socket->is_stopped ? 0 : socket->sends - (socket->posted - socket->completed);
+    return ud->is_stopped ? 0 : ud->sends - (ud->posted - ud->completed);
 }
 
 /* Where to build the next datagram, if there is room. */
-static inline char *xyz_socket_buffer(const xyz_socket_t *socket)
+static inline char *xyz_ud_qp_buffer(const xyz_ud_qp_t *ud)
 {
-    return socket->ring.memory + (size_t)socket->next_buffer * socket->size;
+    return ud->ring.memory + (size_t)ud->next_buffer * ud->size;
 }
 
 /* Returns whether it asked for a completion. */
-bool xyz_socket_send(xyz_socket_t *socket, struct ibv_ah *path, uint32_t qp, size_t length);
+bool xyz_ud_qp_send(xyz_ud_qp_t *ud, struct ibv_ah *ah, uint32_t qp, size_t length);
 
-/* The datagram in a slot and its length, or NULL. Then give the slot back. */
-void *xyz_socket_received(xyz_socket_t *socket, xyz_slot_t *slot, const struct ibv_wc *completion,
-                          size_t *length);
+/* The datagram in a buffer and its length, or NULL. Then give the buffer back. */
+void *xyz_ud_qp_received(xyz_ud_qp_t *ud, xyz_receive_buffer_t *buffer,
+                         const struct ibv_wc *completion, size_t *length);
 
-static inline void xyz_socket_repost(xyz_socket_t *socket, xyz_slot_t *slot)
+static inline void xyz_ud_qp_repost(xyz_ud_qp_t *ud, xyz_receive_buffer_t *buffer)
 {
-    socket->is_stopped = socket->is_stopped || xyz_inbox_repost(slot) != 0;
+    ud->is_stopped = ud->is_stopped || xyz_receive_pool_repost(buffer) != 0;
 }
 
 #endif

@@ -4,19 +4,19 @@
 
 static inline unsigned room(xyz_flow_t *flow)
 {
-    return xyz_connection_room(xyz_link_of(flow)->connection);
+    return xyz_connection_room(xyz_endpoint_of(flow)->connection);
 }
 
-XYZ_INLINE void post_request(xyz_link_t *link, struct ibv_send_wr *request, unsigned work)
+XYZ_INLINE void post_request(xyz_endpoint_t *endpoint, struct ibv_send_wr *request, unsigned work)
 {
-    xyz_connection_t *connection = link->connection;
-    request->qp_type.xrc.remote_srqn = link->srq;
+    xyz_connection_t *connection = endpoint->connection;
+    request->qp_type.xrc.remote_srqn = endpoint->srq;
     xyz_connection_prepare(connection, request, work);
-    link->last_posted = connection->posted;
-    xyz_connected_post(link->verbs, connection, request);
+    endpoint->last_posted = connection->posted;
+    xyz_connected_post(endpoint->verbs, connection, request);
 }
 
-XYZ_INLINE void post_memory(xyz_link_t *link, struct ibv_sge memory, unsigned work)
+XYZ_INLINE void post_memory(xyz_endpoint_t *endpoint, struct ibv_sge memory, unsigned work)
 {
     struct ibv_send_wr request;
 
@@ -25,20 +25,22 @@ XYZ_INLINE void post_memory(xyz_link_t *link, struct ibv_sge memory, unsigned wo
     request.sg_list = &memory;
     request.num_sge = 1;
     request.opcode = IBV_WR_SEND;
-    request.send_flags = memory.length <= link->connection->rail->inline_max ? IBV_SEND_INLINE : 0;
-    post_request(link, &request, work);
+    request.send_flags =
+        memory.length <= endpoint->connection->rail->inline_max ? IBV_SEND_INLINE : 0;
+    post_request(endpoint, &request, work);
 }
 
-XYZ_INLINE void post_pooled(xyz_link_t *link, const void *packet, size_t length, unsigned work)
+XYZ_INLINE void post_pooled(xyz_endpoint_t *endpoint, const void *packet, size_t length,
+                            unsigned work)
 {
-    uint32_t key = link->connection->rail->send_mr->lkey;
-    post_memory(link, (struct ibv_sge){(uintptr_t)packet, (uint32_t)length, key}, work);
+    uint32_t key = endpoint->connection->rail->send_mr->lkey;
+    post_memory(endpoint, (struct ibv_sge){(uintptr_t)packet, (uint32_t)length, key}, work);
 }
 
 /* A goodbye must be known to have left, and a shared connection to be moving. */
-XYZ_NOINLINE static void post_header(xyz_link_t *link, const xyz_packet_t *packet)
+XYZ_NOINLINE static void post_header(xyz_endpoint_t *endpoint, const xyz_packet_t *packet)
 {
-    const xyz_connection_t *connection = link->connection;
+    const xyz_connection_t *connection = endpoint->connection;
     struct ibv_sge memory = {(uintptr_t)packet, sizeof(*packet), 0};
     if (connection->headers.mr != NULL) {
         xyz_packet_t *copy =
@@ -46,19 +48,19 @@ XYZ_NOINLINE static void post_header(xyz_link_t *link, const xyz_packet_t *packe
         *copy = *packet;
         memory = (struct ibv_sge){(uintptr_t)copy, sizeof(*copy), connection->headers.mr->lkey};
     }
-    post_memory(link, memory,
-                connection->is_shared || (packet->flags & XYZ_PACKET_GOODBYE) ? XYZ_WORK_SIGNALLED
-                                                                              : XYZ_WORK_SEND);
+    post_memory(endpoint, memory,
+                connection->is_xrc || (packet->flags & XYZ_PACKET_GOODBYE) ? XYZ_WORK_SIGNALLED
+                                                                           : XYZ_WORK_SEND);
 }
 
 static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
-    xyz_link_t *link = xyz_link_of(flow);
+    xyz_endpoint_t *endpoint = xyz_endpoint_of(flow);
     if (XYZ_UNLIKELY(!(packet->flags & XYZ_PACKET_DATA))) {
-        post_header(link, packet);
+        post_header(endpoint, packet);
         return;
     }
-    post_pooled(link, packet, length, XYZ_WORK_SEND);
+    post_pooled(endpoint, packet, length, XYZ_WORK_SEND);
 }
 
 /* What most messages are: short and plain, on a lane with room. */
@@ -75,26 +77,26 @@ bool xyz_connected_send(xyz_peer_t *peer, xyz_message_t *message)
     }
     const xyz_kept_t *kept = xyz_flow_keep_in_pool(flow, &part, XYZ_PACKET_DATA, window);
     xyz_flow_activate(flow);
-    post_pooled(xyz_link_of(flow), &kept->packet, kept->length, XYZ_WORK_SEND);
+    post_pooled(xyz_endpoint_of(flow), &kept->packet, kept->length, XYZ_WORK_SEND);
     return true;
 }
 
 static bool post_copy(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
-    xyz_link_t *link = xyz_link_of(flow);
-    xyz_kept_t *slot = xyz_flows_borrow(flow->shared, link->connection->copies.first == NULL);
-    if (slot == NULL) {
+    xyz_endpoint_t *endpoint = xyz_endpoint_of(flow);
+    xyz_kept_t *buffer = xyz_flows_borrow(flow->flows, endpoint->connection->copies.first == NULL);
+    if (buffer == NULL) {
         return false;
     }
-    char *copy = memcpy((char *)slot + offsetof(xyz_kept_t, packet), packet, length);
-    xyz_queue_push(&link->connection->copies, &slot->node);
-    post_pooled(link, copy, length, XYZ_WORK_COPY);
+    char *copy = memcpy((char *)buffer + offsetof(xyz_kept_t, packet), packet, length);
+    xyz_queue_push(&endpoint->connection->copies, &buffer->node);
+    post_pooled(endpoint, copy, length, XYZ_WORK_COPY);
     return true;
 }
 
 static void ack_when_able(xyz_flow_t *flow)
 {
-    xyz_link_of(flow)->verbs->owes_acks = true;
+    xyz_endpoint_of(flow)->verbs->owes_acks = true;
 }
 
 XYZ_RARE static void send_owed_acks(xyz_verbs_t *verbs)
@@ -108,49 +110,49 @@ XYZ_RARE static void send_owed_acks(xyz_verbs_t *verbs)
     }
 }
 
-/* The card's word frees a slot, where an acknowledgement would need that peer to be in MPI. */
+/* The card's word frees a buffer, where an acknowledgement would need that peer to be in MPI. */
 static void reclaim(xyz_flow_t *starved)
 {
-    xyz_verbs_t *verbs = xyz_link_of(starved)->verbs;
+    xyz_verbs_t *verbs = xyz_endpoint_of(starved)->verbs;
     if (verbs->reclaimed_at == verbs->polls) {
         return;
     }
     verbs->reclaimed_at = verbs->polls;
     for (xyz_node_t *node = verbs->flows.active.first; node != NULL; node = node->next) {
         xyz_flow_t *flow = XYZ_OWNER(node, xyz_flow_t, active);
-        if (flow->pooled != 0 && xyz_link_of(flow)->connection != NULL &&
-            xyz_connected_has_sent(xyz_link_of(flow))) {
+        if (flow->pooled != 0 && xyz_endpoint_of(flow)->connection != NULL &&
+            xyz_connected_has_sent(xyz_endpoint_of(flow))) {
             xyz_flow_spill(flow);
         }
     }
 }
 
-const xyz_link_ops_t xyz_connected_ops = {.room = room,
+const xyz_flow_ops_t xyz_connected_ops = {.room = room,
                                           .post = post,
                                           .post_copy = post_copy,
                                           .ack_when_able = ack_when_able,
                                           .reclaim = reclaim};
 
 /* A write of nothing, which takes none of the peer's buffers. */
-bool xyz_connected_mark(xyz_link_t *link)
+bool xyz_connected_mark(xyz_endpoint_t *endpoint)
 {
     struct ibv_send_wr marker = {.opcode = IBV_WR_RDMA_WRITE};
-    if (xyz_connection_room(link->connection) == 0) {
+    if (xyz_connection_room(endpoint->connection) == 0) {
         return false;
     }
-    post_request(link, &marker, XYZ_WORK_SIGNALLED);
+    post_request(endpoint, &marker, XYZ_WORK_SIGNALLED);
     return true;
 }
 
-bool xyz_connected_has_sent(xyz_link_t *link)
+bool xyz_connected_has_sent(xyz_endpoint_t *endpoint)
 {
-    const xyz_connection_t *connection = link->connection;
-    uint32_t ahead = link->last_posted - connection->completed;
+    const xyz_connection_t *connection = endpoint->connection;
+    uint32_t ahead = endpoint->last_posted - connection->completed;
     if (ahead == 0 || ahead > XYZ_SEND_DEPTH) {
         return true;
     }
     if (connection->signalled - connection->completed < ahead) {
-        xyz_connected_mark(link);
+        xyz_connected_mark(endpoint);
     }
     return false;
 }
@@ -160,9 +162,9 @@ void xyz_connected_completed(xyz_verbs_t *verbs, const struct ibv_wc *completion
     unsigned work = completion->wr_id & XYZ_WORK_MASK;
     xyz_connection_t *connection = (xyz_connection_t *)(uintptr_t)(completion->wr_id - work);
     if (XYZ_UNLIKELY(work == XYZ_WORK_DRAIN)) {
-        xyz_cable_drained(verbs, connection);
+        xyz_slot_drained(verbs, connection);
     } else if (XYZ_UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
-        xyz_cable_break(verbs, connection, ibv_wc_status_str(completion->status));
+        xyz_slot_break(verbs, connection, ibv_wc_status_str(completion->status));
     } else if (XYZ_LIKELY(connection->state == XYZ_LIVE && work != XYZ_WORK_SEND)) {
         xyz_connection_advance(connection);
         if (work == XYZ_WORK_COPY) {

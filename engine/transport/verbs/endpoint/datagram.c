@@ -38,30 +38,31 @@ size_t xyz_datagram_payload(unsigned mtu)
 
 static unsigned room(xyz_flow_t *flow)
 {
-    return xyz_socket_room(&xyz_link_of(flow)->rail->datagrams);
+    return xyz_ud_qp_room(&xyz_endpoint_of(flow)->rail->datagrams);
 }
 
 /* Returns where the packet goes. */
-static char *begin_datagram(xyz_link_t *link)
+static char *begin_datagram(xyz_endpoint_t *endpoint)
 {
-    char *buffer = xyz_socket_buffer(&link->rail->datagrams);
-    uint64_t head[] = {link->key, xyz_flow_early_bits(&link->flow)};
+    char *buffer = xyz_ud_qp_buffer(&endpoint->rail->datagrams);
+    uint64_t head[] = {endpoint->key, xyz_flow_early_bits(&endpoint->flow)};
     memcpy(buffer, head, sizeof(head));
     return buffer + sizeof(head);
 }
 
-static void send_datagram(xyz_link_t *link, size_t length)
+static void send_datagram(xyz_endpoint_t *endpoint, size_t length)
 {
-    xyz_counters_t *counters = &link->verbs->engine->counters;
+    xyz_counters_t *counters = &endpoint->verbs->engine->counters;
     counters->work_requests++;
-    counters->signalled_requests += xyz_socket_send(&link->rail->datagrams, link->path, link->qp,
-                                                    offsetof(datagram_t, packet) + length);
+    counters->signalled_requests +=
+        xyz_ud_qp_send(&endpoint->rail->datagrams, endpoint->ah, endpoint->qp,
+                       offsetof(datagram_t, packet) + length);
 }
 
 static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
-    xyz_copy(begin_datagram(xyz_link_of(flow)), packet, length);
-    send_datagram(xyz_link_of(flow), length);
+    xyz_copy(begin_datagram(xyz_endpoint_of(flow)), packet, length);
+    send_datagram(xyz_endpoint_of(flow), length);
 }
 
 /* Either side may lack buffers for the last ones, so each journey starts at another segment. */
@@ -77,16 +78,17 @@ XYZ_RARE static void post_segments(xyz_flow_t *flow, const xyz_packet_t *packet,
         size_t part = xyz_min(size, length - index * size);
         segment_t segment = {(uint16_t)(index * size), (uint16_t)length, (uint16_t)index,
                              (uint16_t)count};
-        char *to = mempcpy(begin_datagram(xyz_link_of(flow)), &header, sizeof(header));
+        char *to = mempcpy(begin_datagram(xyz_endpoint_of(flow)), &header, sizeof(header));
         to = mempcpy(to, &segment, sizeof(segment));
         memcpy(to, (const char *)(packet + 1) + segment.offset, part);
-        send_datagram(xyz_link_of(flow), sizeof(header) + sizeof(segment) + part);
+        send_datagram(xyz_endpoint_of(flow), sizeof(header) + sizeof(segment) + part);
     }
 }
 
 static bool post_copy(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
-    xyz_link_of(flow)->talk += !(packet->flags & XYZ_PACKET_ACK_NOW); /* so resends do not count */
+    xyz_endpoint_of(flow)->talk +=
+        !(packet->flags & XYZ_PACKET_ACK_NOW); /* so resends do not count */
     if (XYZ_LIKELY(length - sizeof(*packet) <= flow->payload)) {
         post(flow, packet, length);
     } else {
@@ -95,25 +97,27 @@ static bool post_copy(xyz_flow_t *flow, const xyz_packet_t *packet, size_t lengt
     return true;
 }
 
-const xyz_link_ops_t xyz_datagram_ops = {
+const xyz_flow_ops_t xyz_datagram_ops = {
     .room = room, .post = post, .post_copy = post_copy, .is_lossy = true};
 
 /* One packet is put together at a time; one that is displaced counts as lost. */
-XYZ_RARE static void take_segment(xyz_link_t *link, const xyz_packet_t *packet, size_t length)
+XYZ_RARE static void take_segment(xyz_endpoint_t *endpoint, const xyz_packet_t *packet,
+                                  size_t length)
 {
-    xyz_segments_t *all = link->segments;
+    xyz_segments_t *all = endpoint->segments;
     segment_t segment;
-    size_t part = xyz_message_head(link->flow.peer, &segment, sizeof(segment), packet + 1,
+    size_t part = xyz_message_head(endpoint->flow.peer, &segment, sizeof(segment), packet + 1,
                                    length - sizeof(*packet));
     if (segment.index >= segment.count || segment.count > SEGMENTS_MAX ||
         segment.length > XYZ_PACKET_SIZE - sizeof(*packet) ||
         !xyz_within(segment.offset, part, 0, segment.length)) {
-        xyz_peer_fail_packet(link->flow.peer, "a segment that does not fit its packet");
+        xyz_peer_fail_packet(endpoint->flow.peer, "a segment that does not fit its packet");
     }
     if (all == NULL || all->packet.sequence != packet->sequence ||
         all->first.length != segment.length || all->first.count != segment.count) {
         free(all);
-        all = link->segments = xyz_alloc(link->verbs->engine, sizeof(*all) + segment.length);
+        all = endpoint->segments =
+            xyz_alloc(endpoint->verbs->engine, sizeof(*all) + segment.length);
         all->missing = UINT64_MAX >> (SEGMENTS_MAX - segment.count);
         all->first = segment;
     }
@@ -121,33 +125,33 @@ XYZ_RARE static void take_segment(xyz_link_t *link, const xyz_packet_t *packet, 
     memcpy(all->payload + segment.offset, (const char *)(packet + 1) + sizeof(segment), part);
     all->missing &= ~((uint64_t)1 << segment.index);
     if (all->missing == 0) {
-        link->segments = NULL;
+        endpoint->segments = NULL;
         all->packet.flags &= ~XYZ_PACKET_SEGMENT;
-        xyz_flow_receive(&link->flow, &all->packet, sizeof(*packet) + segment.length);
+        xyz_flow_receive(&endpoint->flow, &all->packet, sizeof(*packet) + segment.length);
         free(all);
     }
 }
 
-void xyz_datagram_received(xyz_verbs_t *verbs, xyz_rail_t *rail, xyz_slot_t *slot,
+void xyz_datagram_received(xyz_verbs_t *verbs, xyz_rail_t *rail, xyz_receive_buffer_t *buffer,
                            const struct ibv_wc *completion)
 {
     size_t length = 0;
-    const datagram_t *datagram = xyz_socket_received(&rail->datagrams, slot, completion, &length);
+    const datagram_t *datagram = xyz_ud_qp_received(&rail->datagrams, buffer, completion, &length);
     if (XYZ_LIKELY(datagram != NULL && length >= sizeof(*datagram) &&
                    datagram->key == verbs->network.address->key)) {
-        xyz_link_t *link = xyz_link_from(verbs, &datagram->packet);
-        if (link->flow.link == &xyz_datagram_ops ||
-            (xyz_link_attach(link) && link->flow.link->is_lossy)) {
-            xyz_flow_take_early_bits(&link->flow, &datagram->packet, datagram->early);
+        xyz_endpoint_t *endpoint = xyz_endpoint_from(verbs, &datagram->packet);
+        if (endpoint->flow.ops == &xyz_datagram_ops ||
+            (xyz_endpoint_attach(endpoint) && endpoint->flow.ops->is_lossy)) {
+            xyz_flow_take_early_bits(&endpoint->flow, &datagram->packet, datagram->early);
         }
         length -= offsetof(datagram_t, packet);
         if (XYZ_UNLIKELY(datagram->packet.flags & XYZ_PACKET_SEGMENT)) {
-            take_segment(link, &datagram->packet, length);
+            take_segment(endpoint, &datagram->packet, length);
         } else {
-            xyz_flow_receive(&link->flow, &datagram->packet, length);
+            xyz_flow_receive(&endpoint->flow, &datagram->packet, length);
         }
     } else if (datagram != NULL) {
         verbs->engine->counters.dropped_packets++;
     }
-    xyz_socket_repost(&rail->datagrams, slot);
+    xyz_ud_qp_repost(&rail->datagrams, buffer);
 }

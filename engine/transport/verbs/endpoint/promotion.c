@@ -11,89 +11,93 @@
 #define FINAL_REFUSAL 2000
 #define RECENT_REFUSAL 1000
 
-static bool has_datagrams(const xyz_way_t *way)
+static bool has_datagrams(const xyz_path_t *path)
 {
-    return xyz_way_rail(way)->address->transports & way->route.rail.transports & XYZ_TRANSPORT_UD;
+    return xyz_path_rail(path)->address->transports & path->route.rail.transports &
+           XYZ_TRANSPORT_UD;
 }
 
-static bool is_of_our_job(const xyz_way_t *way)
+static bool is_of_our_job(const xyz_path_t *path)
 {
-    return xyz_same_job(way->route.name, way->link->verbs->network.name);
+    return xyz_same_job(path->route.name, path->endpoint->verbs->network.name);
 }
 
-/* A link that has sent nothing yet loses nothing by making do with datagrams. */
-bool xyz_way_may_fall_back(const xyz_way_t *way)
+/* An endpoint that has sent nothing yet loses nothing by making do with datagrams. */
+bool xyz_path_may_fall_back(const xyz_path_t *path)
 {
-    return way->link->flow.next == 0 && is_of_our_job(way) && has_datagrams(way);
+    return path->endpoint->flow.next == 0 && is_of_our_job(path) && has_datagrams(path);
 }
 
-bool xyz_link_is_refused(const xyz_link_t *link)
+bool xyz_endpoint_is_refused(const xyz_endpoint_t *endpoint)
 {
-    return link->refusal != 0 && link->verbs->now - link->last_refusal < RECENT_REFUSAL;
+    return endpoint->refusal != 0 && endpoint->verbs->now - endpoint->last_refusal < RECENT_REFUSAL;
 }
 
-/* A way that has had a connection keeps its place in both ranks' budgets. Silent ones are left out.
+/* A path that has had a connection keeps its place in both ranks' budgets. Silent ones are left
+ * out.
  */
-static void try_another_way(xyz_link_t *link, bool needs_place)
+static void try_another_path(xyz_endpoint_t *endpoint, bool needs_place)
 {
-    for (unsigned i = 1; i < link->way_count; i++) {
-        unsigned index = (link->way + i) % link->way_count;
-        const xyz_way_t *way = &link->ways[index];
-        if (!way->is_called &&
-            (!needs_place || xyz_map_get(&link->verbs->cables, way->cable_key) != NULL)) {
-            link->way = index;
+    for (unsigned i = 1; i < endpoint->path_count; i++) {
+        unsigned index = (endpoint->path + i) % endpoint->path_count;
+        const xyz_path_t *path = &endpoint->paths[index];
+        if (!path->is_called &&
+            (!needs_place || xyz_map_get(&endpoint->verbs->slots, path->slot_key) != NULL)) {
+            endpoint->path = index;
             return;
         }
     }
 }
 
-void xyz_way_refused(xyz_way_t *way, int error)
+void xyz_path_refused(xyz_path_t *path, int error)
 {
-    xyz_link_t *link = way->link;
-    uint64_t now = link->verbs->now;
-    way->next_try = now + REFUSED_REST;
-    if (way != &link->ways[link->way] || link->connection != NULL) {
+    xyz_endpoint_t *endpoint = path->endpoint;
+    uint64_t now = endpoint->verbs->now;
+    path->next_try = now + REFUSED_REST;
+    if (path != &endpoint->paths[endpoint->path] || endpoint->connection != NULL) {
         return;
     }
-    if (link->transport == XYZ_TRANSPORT_UD) {
-        link->talk = 0;
+    if (endpoint->transport == XYZ_TRANSPORT_UD) {
+        endpoint->talk = 0;
         return;
     }
-    link->first_refusal = link->refusal != 0 ? link->first_refusal : now;
-    link->last_refusal = now;
-    link->refusal = error;
-    bool persists = now - link->first_refusal >= PASSING_REFUSAL;
-    if (xyz_way_may_fall_back(way) ||
-        (persists && has_datagrams(way) && (is_of_our_job(way) || link->fault != NULL))) {
-        xyz_link_set_transport(link, XYZ_TRANSPORT_UD, "one side has no queue pair to spare");
-        way->is_trusted = true;
-        xyz_link_attach(link);
-    } else if (link->fault != NULL) {
-        try_another_way(link, !persists);
-    } else if (error != EDQUOT && now - link->first_refusal >= FINAL_REFUSAL) {
-        xyz_link_fail(link, "no queue pair", strerror(error));
+    endpoint->first_refusal = endpoint->refusal != 0 ? endpoint->first_refusal : now;
+    endpoint->last_refusal = now;
+    endpoint->refusal = error;
+    bool persists = now - endpoint->first_refusal >= PASSING_REFUSAL;
+    if (xyz_path_may_fall_back(path) ||
+        (persists && has_datagrams(path) && (is_of_our_job(path) || endpoint->fault != NULL))) {
+        xyz_endpoint_set_transport(endpoint, XYZ_TRANSPORT_UD,
+                                   "one side has no queue pair to spare");
+        path->is_trusted = true;
+        xyz_endpoint_attach(endpoint);
+    } else if (endpoint->fault != NULL) {
+        try_another_path(endpoint, !persists);
+    } else if (error != EDQUOT && now - endpoint->first_refusal >= FINAL_REFUSAL) {
+        xyz_endpoint_fail(endpoint, "no queue pair", strerror(error));
     }
 }
 
-bool xyz_link_promote(xyz_link_t *link)
+bool xyz_endpoint_promote(xyz_endpoint_t *endpoint)
 {
-    xyz_verbs_t *verbs = link->verbs;
-    if (link->talk < XYZ_TALKATIVE || !link->flow.link->is_lossy || link->flow.is_leaving) {
+    xyz_verbs_t *verbs = endpoint->verbs;
+    if (endpoint->talk < XYZ_TALKATIVE || !endpoint->flow.ops->is_lossy ||
+        endpoint->flow.is_leaving) {
         return false;
     }
-    xyz_way_t *way = xyz_link_way(link);
-    const xyz_cable_t *cable = xyz_map_get(&verbs->cables, way->cable_key);
-    bool costs_nothing = cable != NULL;
-    if (way->plan.connected == 0 || way->next_try > verbs->now + LONGEST_PAUSE ||
+    xyz_path_t *path = xyz_endpoint_path(endpoint);
+    const xyz_connection_slot_t *slot = xyz_map_get(&verbs->slots, path->slot_key);
+    bool costs_nothing = slot != NULL;
+    if (path->plan.connected == 0 || path->next_try > verbs->now + LONGEST_PAUSE ||
         (!costs_nothing && verbs->network.connections >= verbs->network.shape.max_qps &&
-         way->tries == 0) ||
-        way->tries * LONGEST_PAUSE > REFUSED_REST) {
-        link->talk = way->tries = 0;
+         path->tries == 0) ||
+        path->tries * LONGEST_PAUSE > REFUSED_REST) {
+        endpoint->talk = path->tries = 0;
         return false;
     }
-    if (verbs->now >= way->next_try) {
-        way->next_try = verbs->now + (way->tries++ < 4 ? FIRST_PAUSE : LONGEST_PAUSE);
-        xyz_way_call(way, way->plan.connected, true);
+    if (verbs->now >= path->next_try) {
+        path->next_try = verbs->now + (path->tries++ < 4 ? FIRST_PAUSE : LONGEST_PAUSE);
+        xyz_path_call(path, path->plan.connected, true);
     }
     return true;
 }

@@ -1,4 +1,4 @@
-/* The end of a rank. Once a link has delivered everything, its last word is a goodbye, which
+/* The end of a rank. Once an endpoint has delivered everything, its last word is a goodbye, which
  * acknowledges all that came in and tells the peer not to wait for more. */
 #include "engine/base/system.h"
 #include "engine/transport/verbs/endpoint/endpoint.h"
@@ -12,32 +12,32 @@
  * an answer. */
 static bool wants_answers(const xyz_connection_t *connection)
 {
-    return connection == NULL || connection->is_shared ||
+    return connection == NULL || connection->is_xrc ||
            connection->rail->port.gid.fabric == XYZ_IWARP;
 }
 
-static void say_goodbye(xyz_link_t *link, uint64_t now)
+static void say_goodbye(xyz_endpoint_t *endpoint, uint64_t now)
 {
-    xyz_flow_t *flow = &link->flow;
-    bool needs_answer = wants_answers(link->connection);
-    if (link->connection != NULL && flow->said_goodbye) {
-        link->has_left = !needs_answer && xyz_connected_has_sent(link);
-    } else if (now >= link->next_goodbye &&
+    xyz_flow_t *flow = &endpoint->flow;
+    bool needs_answer = wants_answers(endpoint->connection);
+    if (endpoint->connection != NULL && flow->said_goodbye) {
+        endpoint->has_left = !needs_answer && xyz_connected_has_sent(endpoint);
+    } else if (now >= endpoint->next_goodbye &&
                xyz_flow_send_ack(flow,
                                  XYZ_PACKET_GOODBYE | (needs_answer ? XYZ_PACKET_ACK_NOW : 0))) {
-        link->next_goodbye =
-            now + xyz_min((size_t)FIRST_PAUSE << xyz_min(link->goodbyes++, 8), LONGEST_PAUSE);
+        endpoint->next_goodbye =
+            now + xyz_min((size_t)FIRST_PAUSE << xyz_min(endpoint->goodbyes++, 8), LONGEST_PAUSE);
     }
 }
 
-static bool has_delivered(xyz_link_t *link, uint64_t now, bool *is_lingering)
+static bool has_delivered(xyz_endpoint_t *endpoint, uint64_t now, bool *is_lingering)
 {
-    xyz_flow_t *flow = &link->flow;
-    bool has_backlog = flow->peer->backlog.first != NULL && !link->is_for_acks;
+    xyz_flow_t *flow = &endpoint->flow;
+    bool has_backlog = flow->peer->backlog.first != NULL && !endpoint->is_for_acks;
     if (flow->closed) { /* a peer that wants no answer may be gone, and never take ours */
-        *is_lingering |= flow->said_goodbye && link->connection != NULL &&
-                         wants_answers(link->connection) &&
-                         link->connection->signals != link->connection->signals_seen;
+        *is_lingering |= flow->said_goodbye && endpoint->connection != NULL &&
+                         wants_answers(endpoint->connection) &&
+                         endpoint->connection->signals != endpoint->connection->signals_seen;
         return true;
     }
     if (flow->next == 0 && flow->expected == 0 && !has_backlog) {
@@ -48,10 +48,10 @@ static bool has_delivered(xyz_link_t *link, uint64_t now, bool *is_lingering)
         return false;
     }
     flow->is_leaving = true;
-    flow->is_plain = link->watch.is_suspect = false;
-    if (!link->has_left) {
+    flow->is_plain = endpoint->watch.is_suspect = false;
+    if (!endpoint->has_left) {
         xyz_flow_activate(flow);
-        say_goodbye(link, now);
+        say_goodbye(endpoint, now);
         *is_lingering = true;
     }
     return true;
@@ -62,7 +62,8 @@ bool xyz_verbs_flushed(xyz_transport_t *transport, xyz_peer_t *peer)
     (void)transport;
     xyz_flow_t *flow = peer->flow;
     return flow == NULL || flow->closed ||
-           (xyz_flow_flush(flow) && (xyz_link_of(flow)->is_for_acks || !xyz_lane_has_work(peer)));
+           (xyz_flow_flush(flow) &&
+            (xyz_endpoint_of(flow)->is_for_acks || !xyz_lane_has_work(peer)));
 }
 
 bool xyz_verbs_drained(xyz_transport_t *transport)
@@ -73,8 +74,9 @@ bool xyz_verbs_drained(xyz_transport_t *transport)
     bool all = true;
     bool is_lingering = false;
     for (size_t i = 0; i < peers->size; i++) {
-        xyz_link_t *link = peers->cells[i] != NULL ? xyz_link_wake(verbs, peers->cells[i]) : NULL;
-        all &= link == NULL || has_delivered(link, now, &is_lingering);
+        xyz_endpoint_t *endpoint =
+            peers->cells[i] != NULL ? xyz_endpoint_wake(verbs, peers->cells[i]) : NULL;
+        all &= endpoint == NULL || has_delivered(endpoint, now, &is_lingering);
     }
     if (!all || verbs->goodbye_deadline == 0) {
         verbs->goodbye_deadline = now + GOODBYE_MILLISECONDS;

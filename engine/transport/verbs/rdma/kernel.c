@@ -129,8 +129,8 @@ void xyz_kernel_close(xyz_kernel_t *kernel)
     *kernel = (xyz_kernel_t){.fd = -1};
 }
 
-int xyz_kernel_lend(xyz_kernel_t *kernel, const xyz_kernel_address_t *peer, void *base,
-                    size_t length, unsigned access, uint64_t *handle, uint32_t *key)
+int xyz_kernel_lease(xyz_kernel_t *kernel, const xyz_kernel_address_t *peer, void *base,
+                     size_t length, unsigned access, uint64_t *handle, uint32_t *key)
 {
     struct xyz_rv_open request = {.header = HEADER(xyz_rv_open),
                                   .peer = node_of(peer),

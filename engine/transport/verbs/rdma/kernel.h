@@ -21,8 +21,8 @@ void xyz_kernel_close(xyz_kernel_t *kernel);
 
 /* These two return an errno value. EAGAIN passes; the first use of a peer waits for its connection.
  */
-int xyz_kernel_lend(xyz_kernel_t *kernel, const xyz_kernel_address_t *peer, void *base,
-                    size_t length, unsigned access, uint64_t *handle, uint32_t *key);
+int xyz_kernel_lease(xyz_kernel_t *kernel, const xyz_kernel_address_t *peer, void *base,
+                     size_t length, unsigned access, uint64_t *handle, uint32_t *key);
 int xyz_kernel_post(xyz_kernel_t *kernel, const xyz_kernel_address_t *peer,
                     const xyz_transfer_t *transfer, size_t offset, size_t length, uint32_t key,
                     void *cookie);

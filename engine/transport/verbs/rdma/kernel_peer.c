@@ -1,4 +1,4 @@
-/* Whether the kernel module serves a link just now. */
+/* Whether the kernel module serves an endpoint just now. */
 #include "engine/base/system.h"
 #include "engine/transport/verbs/endpoint/endpoint.h"
 
@@ -12,36 +12,37 @@ typedef struct {
     uint64_t until;
 } kernel_fault_t;
 
-static uint64_t kernel_node(const xyz_link_t *link)
+static uint64_t kernel_node(const xyz_endpoint_t *endpoint)
 {
-    return xyz_hash(0, link->kernel.key, sizeof(link->kernel.key));
+    return xyz_hash(0, endpoint->kernel.key, sizeof(endpoint->kernel.key));
 }
 
-size_t xyz_link_kernel_piece(xyz_link_t *link)
+size_t xyz_endpoint_kernel_piece(xyz_endpoint_t *endpoint)
 {
-    const xyz_verbs_t *verbs = link->verbs;
+    const xyz_verbs_t *verbs = endpoint->verbs;
     if (verbs->kernel.fd < 0) {
         return 0;
     }
-    xyz_link_way(link);
-    const kernel_fault_t *fault = xyz_map_get(&verbs->kernel_faults, kernel_node(link));
-    size_t piece = fault == NULL || verbs->now >= fault->until ? link->piece : 0;
-    while (piece > xyz_min(link->kernel.max_length, verbs->network.address->kernel.max_length)) {
+    xyz_endpoint_path(endpoint);
+    const kernel_fault_t *fault = xyz_map_get(&verbs->kernel_faults, kernel_node(endpoint));
+    size_t piece = fault == NULL || verbs->now >= fault->until ? endpoint->piece : 0;
+    while (piece >
+           xyz_min(endpoint->kernel.max_length, verbs->network.address->kernel.max_length)) {
         piece /= 2;
     }
     return piece;
 }
 
 /* These errors are about one buffer, and not about the connection. */
-void xyz_link_kernel_failed(xyz_link_t *link, int error)
+void xyz_endpoint_kernel_failed(xyz_endpoint_t *endpoint, int error)
 {
-    xyz_verbs_t *verbs = link->verbs;
+    xyz_verbs_t *verbs = endpoint->verbs;
     if (error == ENOMEM || error == EFAULT || error == EMSGSIZE || error == EDQUOT ||
         error == EAGAIN) {
         return;
     }
     kernel_fault_t *fault =
-        xyz_map_ensure(&verbs->kernel_faults, kernel_node(link), sizeof(*fault));
+        xyz_map_ensure(&verbs->kernel_faults, kernel_node(endpoint), sizeof(*fault));
     if (fault == NULL) {
         xyz_fail_no_memory(verbs->engine);
     }
@@ -49,16 +50,16 @@ void xyz_link_kernel_failed(xyz_link_t *link, int error)
     verbs->engine->counters.kernel_faults++;
 }
 
-bool xyz_link_kernel_lend(xyz_link_t *link, void *base, size_t length, unsigned access,
-                          uint64_t *handle, uint32_t *key)
+bool xyz_endpoint_kernel_lease(xyz_endpoint_t *endpoint, void *base, size_t length, unsigned access,
+                               uint64_t *handle, uint32_t *key)
 {
-    if (xyz_link_kernel_piece(link) == 0) {
+    if (xyz_endpoint_kernel_piece(endpoint) == 0) {
         return false;
     }
-    int error =
-        xyz_kernel_lend(&link->verbs->kernel, &link->kernel, base, length, access, handle, key);
+    int error = xyz_kernel_lease(&endpoint->verbs->kernel, &endpoint->kernel, base, length, access,
+                                 handle, key);
     if (error != 0) {
-        xyz_link_kernel_failed(link, error);
+        xyz_endpoint_kernel_failed(endpoint, error);
     }
     return error == 0;
 }

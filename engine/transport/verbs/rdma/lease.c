@@ -1,7 +1,7 @@
 #include "engine/transport/verbs/rdma/lease.h"
 
-static void lend(xyz_peer_t *peer, const xyz_key_request_t *request, char *base, unsigned access,
-                 xyz_key_reply_t *reply)
+static void grant(xyz_peer_t *peer, const xyz_key_request_t *request, char *base, unsigned access,
+                  xyz_key_reply_t *reply)
 {
     xyz_verbs_t *verbs = xyz_verbs_of(peer->engine->verbs);
     uint64_t handle;
@@ -9,13 +9,13 @@ static void lend(xyz_peer_t *peer, const xyz_key_request_t *request, char *base,
     if (request->rail < verbs->network.rail_count) {
         xyz_pin_t *pin = xyz_memory_pin(verbs, request->rail, base, request->length, access);
         if (pin != NULL) {
-            reply->loan = xyz_id_add(peer->engine, XYZ_ID_LOAN, pin);
+            reply->lease = xyz_id_add(peer->engine, XYZ_ID_LEASE, pin);
             reply->remote_key = xyz_pin_on(pin, request->rail)->rkey;
         }
     } else if (request->rail == XYZ_KERNEL_RAIL &&
-               xyz_link_kernel_lend(xyz_link_meet(verbs, peer), base, request->length, access,
-                                    &handle, &key)) {
-        reply->loan = xyz_id_add(peer->engine, XYZ_ID_KERNEL_LOAN, (void *)(uintptr_t)handle);
+               xyz_endpoint_kernel_lease(xyz_endpoint_meet(verbs, peer), base, request->length,
+                                         access, &handle, &key)) {
+        reply->lease = xyz_id_add(peer->engine, XYZ_ID_KERNEL_LEASE, (void *)(uintptr_t)handle);
         reply->remote_key = key;
     }
 }
@@ -33,8 +33,8 @@ static void on_key_request(xyz_peer_t *peer, unsigned kind, const void *data, si
     /* A put reads a byte back, so one into memory that may not be read is left to copying. */
     if (region->buffer.layout == NULL && request.length != 0 &&
         (region->access & XYZ_ACCESS_REMOTE_READ)) {
-        lend(peer, &request, region->buffer.base + request.offset, access | XYZ_ACCESS_REMOTE_READ,
-             &reply);
+        grant(peer, &request, region->buffer.base + request.offset, access | XYZ_ACCESS_REMOTE_READ,
+              &reply);
     }
     xyz_lane_post(peer, XYZ_KIND_KEY_REPLY, &reply, sizeof(reply));
 }
@@ -43,18 +43,18 @@ static void on_key_return(xyz_peer_t *peer, unsigned kind, const void *data, siz
 {
     (void)kind;
     xyz_verbs_t *verbs = xyz_verbs_of(peer->engine->verbs);
-    xyz_id_t loan;
-    xyz_message_head(peer, &loan, sizeof(loan), data, length);
-    void *handle = xyz_ids_find(&peer->engine->ids, XYZ_ID_KERNEL_LOAN, loan);
+    xyz_id_t lease;
+    xyz_message_head(peer, &lease, sizeof(lease), data, length);
+    void *handle = xyz_ids_find(&peer->engine->ids, XYZ_ID_KERNEL_LEASE, lease);
     if (handle != NULL) {
         xyz_kernel_take_back(&verbs->kernel, (uintptr_t)handle);
     } else {
-        xyz_memory_unpin(verbs, xyz_peer_object(peer, XYZ_ID_LOAN, loan));
+        xyz_memory_unpin(verbs, xyz_peer_object(peer, XYZ_ID_LEASE, lease));
     }
-    xyz_ids_remove(&peer->engine->ids, loan);
+    xyz_ids_remove(&peer->engine->ids, lease);
 }
 
-void xyz_loans_open(xyz_engine_t *engine)
+void xyz_leases_open(xyz_engine_t *engine)
 {
     engine->handlers[XYZ_KIND_KEY_REQUEST] = on_key_request;
     engine->handlers[XYZ_KIND_KEY_RETURN] = on_key_return;

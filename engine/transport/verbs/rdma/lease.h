@@ -1,4 +1,4 @@
-/* Keys that a region's owner lends for one piece of a transfer. */
+/* Keys that a region's owner leases for one piece of a transfer. */
 #ifndef XYZ_VERBS_RDMA_LEASE_H
 #define XYZ_VERBS_RDMA_LEASE_H
 
@@ -17,10 +17,10 @@ typedef struct {
 
 typedef struct {
     xyz_id_t piece;
-    xyz_id_t loan; /* 0: refused */
+    xyz_id_t lease; /* 0: refused */
     uint64_t remote_key;
 } xyz_key_reply_t;
 
-void xyz_loans_open(xyz_engine_t *engine);
+void xyz_leases_open(xyz_engine_t *engine);
 
 #endif

@@ -73,14 +73,14 @@ void xyz_memory_unpin(xyz_verbs_t *verbs, xyz_pin_t *pin)
 }
 
 /* A bit for each rail that RDMA on a region is likely to take. */
-static unsigned likely_rails(xyz_verbs_t *verbs, xyz_link_t *link)
+static unsigned likely_rails(xyz_verbs_t *verbs, xyz_endpoint_t *endpoint)
 {
     const xyz_counters_t *counters = &verbs->engine->counters;
-    xyz_way_t *ways[XYZ_RAILS];
+    xyz_path_t *paths[XYZ_RAILS];
     unsigned rails = 0;
-    if (link != NULL) {
-        for (size_t count = xyz_stripes(link, ways); count != 0; count--) {
-            rails |= 1U << xyz_way_rail(ways[count - 1])->index;
+    if (endpoint != NULL) {
+        for (size_t count = xyz_stripes(endpoint, paths); count != 0; count--) {
+            rails |= 1U << xyz_path_rail(paths[count - 1])->index;
         }
     } else if (counters->srq_peers + counters->rc_peers + counters->xrc_peers != 0) {
         for (unsigned i = 0; i < verbs->network.rail_count; i++) {
@@ -96,18 +96,19 @@ static void pin_region(xyz_transport_t *transport, xyz_region_t *region, const x
     size_t length = region->buffer.length;
     bool is_cheap = length >= XYZ_RDMA_FROM &&
                     length <= verbs->network.budget.user_bytes / 2 - verbs->region_bytes;
-    xyz_link_t *link = is_cheap && user != NULL ? xyz_link_wake(verbs, (xyz_peer_t *)user) : NULL;
-    size_t kernel_piece = link != NULL ? xyz_link_kernel_piece(link) : 0;
-    if (kernel_piece != 0) { /* a longer region's keys are lent piece by piece */
+    xyz_endpoint_t *endpoint =
+        is_cheap && user != NULL ? xyz_endpoint_wake(verbs, (xyz_peer_t *)user) : NULL;
+    size_t kernel_piece = endpoint != NULL ? xyz_endpoint_kernel_piece(endpoint) : 0;
+    if (kernel_piece != 0) { /* a longer region's keys are leased piece by piece */
         if (length <= kernel_piece &&
-            xyz_link_kernel_lend(link, region->buffer.base, length, region->access,
-                                 &region->kernel_handle, region->handle.remote_keys)) {
+            xyz_endpoint_kernel_lease(endpoint, region->buffer.base, length, region->access,
+                                      &region->kernel_handle, region->handle.remote_keys)) {
             region->handle.flags |= XYZ_HANDLE_KERNEL;
             verbs->region_bytes += length;
         }
         return;
     }
-    unsigned rails = is_cheap ? likely_rails(verbs, link) : 0;
+    unsigned rails = is_cheap ? likely_rails(verbs, endpoint) : 0;
     if (rails != 0) {
         region->pin = xyz_memory_pin(verbs, (unsigned)__builtin_ctz(rails), region->buffer.base,
                                      length, region->access);

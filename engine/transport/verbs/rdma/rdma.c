@@ -1,6 +1,6 @@
 /* The `user` and `kernel` movers: RDMA a piece at a time, on our connections or the module's.
  *
- * If the region's handle has no key, its owner is asked to pin each piece and lend a key for it.
+ * If the region's handle has no key, its owner is asked to pin each piece and lease a key for it.
  * When either side cannot pin a piece, or its connection breaks, the pieces under way finish and
  * the rest is copied. */
 #include "engine/core/copy.h"
@@ -15,12 +15,12 @@
 typedef struct {
     xyz_waiter_t waiter; /* until the connection is up and has room; then in its queue of pieces */
     xyz_transfer_t *transfer;
-    xyz_link_t *link;
-    xyz_way_t *way; /* NULL if the module moves it */
-    size_t offset;  /* into the transfer */
+    xyz_endpoint_t *endpoint;
+    xyz_path_t *path; /* NULL if the module moves it */
+    size_t offset;    /* into the transfer */
     size_t length;
     xyz_pin_t *pin;
-    xyz_id_t loan; /* the owner's id for the key, if it is a borrowed one */
+    xyz_id_t lease; /* the owner's id for the key, if it is a leased one */
     uint32_t remote_key;
     xyz_done_t failure;
 } piece_t;
@@ -32,28 +32,28 @@ static bool wants_pieces(const xyz_transfer_t *transfer)
     return transfer->issued < transfer->moved;
 }
 
-static void end_piece(xyz_link_t *link, piece_t *piece, bool moved)
+static void end_piece(xyz_endpoint_t *endpoint, piece_t *piece, bool moved)
 {
     xyz_transfer_t *transfer = piece->transfer;
     if (piece->pin != NULL) {
-        xyz_memory_unpin(link->verbs, piece->pin);
+        xyz_memory_unpin(endpoint->verbs, piece->pin);
     }
-    if (piece->loan != 0) {
-        xyz_lane_post(transfer->peer, XYZ_KIND_KEY_RETURN, &piece->loan, sizeof(piece->loan));
+    if (piece->lease != 0) {
+        xyz_lane_post(transfer->peer, XYZ_KIND_KEY_RETURN, &piece->lease, sizeof(piece->lease));
     }
     if (!moved) {
         if (wants_pieces(transfer)) {
-            xyz_queue_remove(&link->transfers, &transfer->waiter.node);
+            xyz_queue_remove(&endpoint->transfers, &transfer->waiter.node);
         }
         transfer->moved = xyz_min(transfer->moved, piece->offset);
     }
     free(piece);
-    link->pieces--;
-    link->pieces_done += moved;
+    endpoint->pieces--;
+    endpoint->pieces_done += moved;
     if (--transfer->pieces != 0 || wants_pieces(transfer)) {
         return;
     }
-    xyz_counters_t *counters = &link->verbs->engine->counters;
+    xyz_counters_t *counters = &endpoint->verbs->engine->counters;
     *(transfer->by_kernel ? &counters->kernel_bytes : &counters->rdma_bytes) += transfer->moved;
     if (transfer->moved < transfer->length) {
         xyz_copy_start(transfer, transfer->moved);
@@ -74,7 +74,7 @@ static void post_requests(piece_t *piece, xyz_connection_t *connection)
                                .num_sge = 1,
                                .opcode = IBV_WR_RDMA_READ,
                                .wr.rdma = {remote, piece->remote_key},
-                               .qp_type.xrc.remote_srqn = piece->way->route.rail.srq};
+                               .qp_type.xrc.remote_srqn = piece->path->route.rail.srq};
     struct ibv_send_wr write = read;
 
     /* A write completes when the other card has it; reading a byte back proves it is in memory. */
@@ -87,19 +87,19 @@ static void post_requests(piece_t *piece, xyz_connection_t *connection)
     }
     xyz_connection_prepare(connection, &read, XYZ_WORK_PIECE);
     xyz_queue_push(&connection->pieces, &piece->waiter.node);
-    xyz_connected_post(piece->link->verbs, connection, transfer->is_put ? &write : &read);
+    xyz_connected_post(piece->endpoint->verbs, connection, transfer->is_put ? &write : &read);
 }
 
-static void start_pieces(xyz_link_t *link);
+static void start_pieces(xyz_endpoint_t *endpoint);
 
 static void give_up(xyz_done_t *done)
 {
     piece_t *piece = XYZ_OWNER(done, piece_t, failure);
-    xyz_link_t *link = piece->link;
-    xyz_engine_t *engine = link->verbs->engine;
+    xyz_endpoint_t *endpoint = piece->endpoint;
+    xyz_engine_t *engine = endpoint->verbs->engine;
     xyz_lock(engine);
-    end_piece(link, piece, false);
-    start_pieces(link);
+    end_piece(endpoint, piece, false);
+    start_pieces(endpoint);
     xyz_unlock(engine);
 }
 
@@ -107,7 +107,7 @@ static void give_up(xyz_done_t *done)
 static xyz_resume_t give_up_later(piece_t *piece)
 {
     piece->failure.run = give_up;
-    xyz_complete(piece->link->verbs->engine, &piece->failure);
+    xyz_complete(piece->endpoint->verbs->engine, &piece->failure);
     return XYZ_SENT;
 }
 
@@ -116,13 +116,13 @@ static xyz_resume_t post_piece(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
     (void)peer;
     piece_t *piece = XYZ_OWNER(waiter, piece_t, waiter);
-    xyz_link_t *link = piece->link;
-    xyz_connection_t *connection = xyz_way_connection(piece->way);
-    if (connection == NULL && (piece->way != xyz_link_way(link) ||
-                               link->transport == XYZ_TRANSPORT_UD || link->flow.closed)) {
+    xyz_endpoint_t *endpoint = piece->endpoint;
+    xyz_connection_t *connection = xyz_path_connection(piece->path);
+    if (connection == NULL && (piece->path != xyz_endpoint_path(endpoint) ||
+                               endpoint->transport == XYZ_TRANSPORT_UD || endpoint->flow.closed)) {
         return give_up_later(piece);
     }
-    if (connection == NULL || link->is_benched || xyz_connection_room(connection) < 2) {
+    if (connection == NULL || endpoint->is_blocked || xyz_connection_room(connection) < 2) {
         return XYZ_BLOCKED;
     }
     post_requests(piece, connection);
@@ -133,73 +133,73 @@ static xyz_resume_t post_to_kernel(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
     (void)peer;
     piece_t *piece = XYZ_OWNER(waiter, piece_t, waiter);
-    xyz_link_t *link = piece->link;
-    if (xyz_link_kernel_piece(link) == 0) {
+    xyz_endpoint_t *endpoint = piece->endpoint;
+    if (xyz_endpoint_kernel_piece(endpoint) == 0) {
         return give_up_later(piece);
     }
-    int error = xyz_kernel_post(&link->verbs->kernel, &link->kernel, piece->transfer, piece->offset,
-                                piece->length, piece->remote_key, piece);
+    int error = xyz_kernel_post(&endpoint->verbs->kernel, &endpoint->kernel, piece->transfer,
+                                piece->offset, piece->length, piece->remote_key, piece);
     if (error == 0 || error == EAGAIN) {
         return error == 0 ? XYZ_SENT : XYZ_BLOCKED;
     }
-    xyz_link_kernel_failed(link, error);
+    xyz_endpoint_kernel_failed(endpoint, error);
     return give_up_later(piece);
 }
 
-static void use_key(xyz_link_t *link, piece_t *piece, uint32_t remote_key)
+static void use_key(xyz_endpoint_t *endpoint, piece_t *piece, uint32_t remote_key)
 {
     xyz_transfer_t *transfer = piece->transfer;
     piece->remote_key = remote_key;
-    if (piece->way != NULL) {
-        piece->pin = xyz_memory_pin(link->verbs, xyz_way_rail(piece->way)->index,
+    if (piece->path != NULL) {
+        piece->pin = xyz_memory_pin(endpoint->verbs, xyz_path_rail(piece->path)->index,
                                     transfer->local.base + piece->offset, piece->length,
                                     transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
     }
     if (transfer->by_kernel || piece->pin != NULL) {
         xyz_lane_enqueue(transfer->peer, &piece->waiter);
     } else {
-        end_piece(link, piece, false);
+        end_piece(endpoint, piece, false);
     }
 }
 
-/* Gives the piece its length and its way. False if nothing can move it now. */
+/* Gives the piece its length and its path. False if nothing can move it now. */
 static bool plan_piece(piece_t *piece)
 {
     const xyz_transfer_t *transfer = piece->transfer;
-    xyz_way_t *ways[XYZ_RAILS];
-    size_t count = transfer->by_kernel ? 0 : xyz_stripes(piece->link, ways);
-    size_t most = transfer->by_kernel ? xyz_link_kernel_piece(piece->link)
-                  : count != 0        ? piece->link->piece
+    xyz_path_t *paths[XYZ_RAILS];
+    size_t count = transfer->by_kernel ? 0 : xyz_stripes(piece->endpoint, paths);
+    size_t most = transfer->by_kernel ? xyz_endpoint_kernel_piece(piece->endpoint)
+                  : count != 0        ? piece->endpoint->piece
                                       : 0;
     if (count > 1) {
         most = xyz_min(most, xyz_max(transfer->length / STRIPES_PER_TRANSFER, LEAST_STRIPE));
     }
     piece->length = xyz_min(transfer->length - transfer->issued, most != 0 ? most : SIZE_MAX);
-    piece->way = count != 0 ? xyz_stripe_for(ways, count, piece->length) : NULL;
+    piece->path = count != 0 ? xyz_stripe_for(paths, count, piece->length) : NULL;
     return most != 0;
 }
 
-static void start_piece(xyz_link_t *link, xyz_transfer_t *transfer)
+static void start_piece(xyz_endpoint_t *endpoint, xyz_transfer_t *transfer)
 {
-    xyz_engine_t *engine = link->verbs->engine;
+    xyz_engine_t *engine = endpoint->verbs->engine;
     piece_t *piece = xyz_alloc(engine, sizeof(*piece));
     *piece = (piece_t){
         .waiter = {.resume = transfer->by_kernel ? post_to_kernel : post_piece, .allocated = true},
         .transfer = transfer,
-        .link = link,
+        .endpoint = endpoint,
         .offset = transfer->issued};
     bool can_move = plan_piece(piece);
     transfer->issued += piece->length;
     transfer->pieces++;
-    link->pieces++;
+    endpoint->pieces++;
     if (!wants_pieces(transfer)) {
-        xyz_queue_pop(&link->transfers);
+        xyz_queue_pop(&endpoint->transfers);
     }
-    unsigned their_rail = piece->way != NULL ? piece->way->route.gid.rail : XYZ_KERNEL_RAIL;
+    unsigned their_rail = piece->path != NULL ? piece->path->route.gid.rail : XYZ_KERNEL_RAIL;
     if (!can_move) {
-        end_piece(link, piece, false);
+        end_piece(endpoint, piece, false);
     } else if (transfer->remote.flags & (XYZ_HANDLE_KEYED << their_rail)) {
-        use_key(link, piece, transfer->remote.remote_keys[their_rail % XYZ_RAILS]);
+        use_key(endpoint, piece, transfer->remote.remote_keys[their_rail % XYZ_RAILS]);
     } else {
         xyz_key_request_t request = {xyz_id_add(engine, XYZ_ID_PIECE, piece),
                                      transfer->remote.id,
@@ -211,10 +211,10 @@ static void start_piece(xyz_link_t *link, xyz_transfer_t *transfer)
     }
 }
 
-static void start_pieces(xyz_link_t *link)
+static void start_pieces(xyz_endpoint_t *endpoint)
 {
-    while (link->pieces < XYZ_LINK_PIECES && link->transfers.first != NULL) {
-        start_piece(link, XYZ_OWNER(link->transfers.first, xyz_transfer_t, waiter.node));
+    while (endpoint->pieces < XYZ_ENDPOINT_PIECES && endpoint->transfers.first != NULL) {
+        start_piece(endpoint, XYZ_OWNER(endpoint->transfers.first, xyz_transfer_t, waiter.node));
     }
 }
 
@@ -224,23 +224,23 @@ static bool start(xyz_transfer_t *transfer)
     if (transfer->length < XYZ_RDMA_FROM) {
         return false;
     }
-    xyz_link_t *link = xyz_link_wake(xyz_verbs_of(peer->engine->verbs), peer);
-    xyz_flow_activate(&link->flow);
-    bool is_connected = link->transport != XYZ_TRANSPORT_UD;
+    xyz_endpoint_t *endpoint = xyz_endpoint_wake(xyz_verbs_of(peer->engine->verbs), peer);
+    xyz_flow_activate(&endpoint->flow);
+    bool is_connected = endpoint->transport != XYZ_TRANSPORT_UD;
 
     /* With a key of the card's, as windows have, nothing is needed of a target that is computing.
      */
     bool has_own_key =
         is_connected && (transfer->remote.flags & (XYZ_HANDLE_KERNEL - XYZ_HANDLE_KEYED)) != 0;
-    transfer->by_kernel = !has_own_key && xyz_link_kernel_piece(link) != 0;
+    transfer->by_kernel = !has_own_key && xyz_endpoint_kernel_piece(endpoint) != 0;
     if (!transfer->by_kernel && !is_connected) {
         return false;
     }
     transfer->issued = 0;
     transfer->pieces = 0;
     transfer->moved = transfer->length;
-    xyz_queue_push(&link->transfers, &transfer->waiter.node);
-    start_pieces(link);
+    xyz_queue_push(&endpoint->transfers, &transfer->waiter.node);
+    start_pieces(endpoint);
     return true;
 }
 
@@ -249,9 +249,9 @@ const xyz_mover_t xyz_rdma_mover = {.start = start};
 void xyz_rdma_completed(xyz_connection_t *connection, bool moved)
 {
     piece_t *piece = XYZ_OWNER(xyz_queue_pop(&connection->pieces), piece_t, waiter.node);
-    xyz_link_t *link = piece->link;
-    end_piece(link, piece, moved);
-    start_pieces(link);
+    xyz_endpoint_t *endpoint = piece->endpoint;
+    end_piece(endpoint, piece, moved);
+    start_pieces(endpoint);
 }
 
 unsigned xyz_rdma_poll_kernel(xyz_verbs_t *verbs)
@@ -259,12 +259,12 @@ unsigned xyz_rdma_poll_kernel(xyz_verbs_t *verbs)
     unsigned count = 0;
     int error;
     for (piece_t *piece; (piece = xyz_kernel_next(&verbs->kernel, &error)) != NULL; count++) {
-        xyz_link_t *link = piece->link;
+        xyz_endpoint_t *endpoint = piece->endpoint;
         if (error != 0) {
-            xyz_link_kernel_failed(link, error);
+            xyz_endpoint_kernel_failed(endpoint, error);
         }
-        end_piece(link, piece, error == 0);
-        start_pieces(link);
+        end_piece(endpoint, piece, error == 0);
+        start_pieces(endpoint);
     }
     return count;
 }
@@ -278,19 +278,19 @@ static void on_key_reply(xyz_peer_t *peer, unsigned kind, const void *data, size
     if (piece->transfer->peer != peer) {
         xyz_peer_fail_packet(peer, "an answer that does not fit its transfer");
     }
-    xyz_link_t *link = piece->link;
+    xyz_endpoint_t *endpoint = piece->endpoint;
     xyz_ids_remove(&peer->engine->ids, reply.piece);
-    piece->loan = reply.loan;
-    if (reply.loan != 0) {
-        use_key(link, piece, (uint32_t)reply.remote_key);
+    piece->lease = reply.lease;
+    if (reply.lease != 0) {
+        use_key(endpoint, piece, (uint32_t)reply.remote_key);
     } else {
-        end_piece(link, piece, false);
+        end_piece(endpoint, piece, false);
     }
-    start_pieces(link);
+    start_pieces(endpoint);
 }
 
 void xyz_rdma_open(xyz_verbs_t *verbs)
 {
-    xyz_loans_open(verbs->engine);
+    xyz_leases_open(verbs->engine);
     verbs->engine->handlers[XYZ_KIND_KEY_REPLY] = on_key_reply;
 }

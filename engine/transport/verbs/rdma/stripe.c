@@ -5,84 +5,86 @@
 #define FIRST_PAUSE 20
 #define REST_MILLISECONDS 10000
 
-/* A bit for each of the way's two ports. */
-static unsigned ports_of(const xyz_way_t *way)
+/* A bit for each of the path's two ports. */
+static unsigned ports_of(const xyz_path_t *path)
 {
-    return 1U << xyz_way_rail(way)->index | 1U << (XYZ_RAILS + way->route.gid.rail);
+    return 1U << xyz_path_rail(path)->index | 1U << (XYZ_RAILS + path->route.gid.rail);
 }
 
-static bool is_software(const xyz_way_t *way)
+static bool is_software(const xyz_path_t *path)
 {
-    return way->route.rail.software || xyz_way_rail(way)->port.software;
+    return path->route.rail.software || xyz_path_rail(path)->port.software;
 }
 
-static bool can_rdma(const xyz_way_t *way)
+static bool can_rdma(const xyz_path_t *path)
 {
-    return way->plan.connected != 0 && way->route.rail.reads != 0 && xyz_way_rail(way)->reads != 0;
+    return path->plan.connected != 0 && path->route.rail.reads != 0 &&
+           xyz_path_rail(path)->reads != 0;
 }
 
-/* Returns whether the way still has a claim on its ports. */
-static bool call(xyz_way_t *way, uint64_t now)
+/* Returns whether the path still has a claim on its ports. */
+static bool call(xyz_path_t *path, uint64_t now)
 {
-    if (now < way->next_try) {
-        return way->tries != 0 && way->next_try - now < REST_MILLISECONDS / 2;
+    if (now < path->next_try) {
+        return path->tries != 0 && path->next_try - now < REST_MILLISECONDS / 2;
     }
-    if (way->tries == TRIES) {
-        way->tries = 0;
-        way->next_try = now + REST_MILLISECONDS;
+    if (path->tries == TRIES) {
+        path->tries = 0;
+        path->next_try = now + REST_MILLISECONDS;
         return false;
     }
-    way->next_try = now + ((uint64_t)FIRST_PAUSE << way->tries++);
-    xyz_way_call(way, way->plan.connected, true);
+    path->next_try = now + ((uint64_t)FIRST_PAUSE << path->tries++);
+    xyz_path_call(path, path->plan.connected, true);
     return true;
 }
 
-size_t xyz_stripes(xyz_link_t *link, xyz_way_t *ways[XYZ_RAILS])
+size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_RAILS])
 {
-    if (link->transport == XYZ_TRANSPORT_UD || !can_rdma(xyz_link_way(link)) || link->piece == 0) {
+    if (endpoint->transport == XYZ_TRANSPORT_UD || !can_rdma(xyz_endpoint_path(endpoint)) ||
+        endpoint->piece == 0) {
         return 0;
     }
-    xyz_way_t *end = link->ways + link->way_count;
+    xyz_path_t *end = endpoint->paths + endpoint->path_count;
     size_t count = 1;
-    ways[0] = &link->ways[link->way];
-    unsigned taken = ports_of(ways[0]);
-    for (int is_calling = 0; is_calling < 2 && link->verbs->network.rail_count > count;
+    paths[0] = &endpoint->paths[endpoint->path];
+    unsigned taken = ports_of(paths[0]);
+    for (int is_calling = 0; is_calling < 2 && endpoint->verbs->network.rail_count > count;
          is_calling++) {
-        for (xyz_way_t *way = link->ways; way < end; way++) {
-            if ((taken & ports_of(way)) != 0 || !can_rdma(way) ||
-                is_software(way) != is_software(ways[0])) {
+        for (xyz_path_t *path = endpoint->paths; path < end; path++) {
+            if ((taken & ports_of(path)) != 0 || !can_rdma(path) ||
+                is_software(path) != is_software(paths[0])) {
                 continue;
             }
-            if (xyz_way_connection(way) != NULL) {
-                ways[count++] = way;
-                taken |= ports_of(way);
-            } else if (is_calling && call(way, link->verbs->now)) {
-                taken |= ports_of(way);
+            if (xyz_path_connection(path) != NULL) {
+                paths[count++] = path;
+                taken |= ports_of(path);
+            } else if (is_calling && call(path, endpoint->verbs->now)) {
+                taken |= ports_of(path);
             }
         }
     }
     return count;
 }
 
-static uint64_t time_for(const xyz_way_t *way, size_t length)
+static uint64_t time_for(const xyz_path_t *path, size_t length)
 {
     return 1024 * length /
-           xyz_max(xyz_min(way->route.rail.speed, xyz_way_rail(way)->address->speed), 1);
+           xyz_max(xyz_min(path->route.rail.speed, xyz_path_rail(path)->address->speed), 1);
 }
 
 /* The one that would be done first. Loads are kept relative to that, so a newcomer starts level. */
-xyz_way_t *xyz_stripe_for(xyz_way_t *const *ways, size_t count, size_t length)
+xyz_path_t *xyz_stripe_for(xyz_path_t *const *paths, size_t count, size_t length)
 {
-    xyz_way_t *best = ways[0];
-    uint64_t least = ways[0]->load;
+    xyz_path_t *best = paths[0];
+    uint64_t least = paths[0]->load;
     for (size_t i = 1; i < count; i++) {
-        if (ways[i]->load + time_for(ways[i], length) < best->load + time_for(best, length)) {
-            best = ways[i];
+        if (paths[i]->load + time_for(paths[i], length) < best->load + time_for(best, length)) {
+            best = paths[i];
         }
-        least = xyz_min(least, ways[i]->load);
+        least = xyz_min(least, paths[i]->load);
     }
     for (size_t i = 0; i < count; i++) {
-        ways[i]->load -= least;
+        paths[i]->load -= least;
     }
     best->load += time_for(best, length);
     return best;

@@ -5,30 +5,31 @@
 #define FIRST_REPEAT 16 /* refusals */
 #define LAST_REPEAT 4096
 
-_Static_assert(offsetof(xyz_kept_t, packet) + XYZ_PACKET_SIZE <= XYZ_SLOT_SIZE,
+_Static_assert(offsetof(xyz_kept_t, packet) + XYZ_PACKET_SIZE <= XYZ_PACKET_BUFFER,
                "a packet must fit");
 
 void xyz_flows_open(xyz_flows_t *flows, xyz_engine_t *engine, void (*watch)(xyz_flow_t *flow),
-                    char *pool, unsigned slots)
+                    char *pool, unsigned buffers)
 {
-    *flows = (xyz_flows_t){.engine = engine, .watch = watch, .free_count = slots, .slots = slots};
+    *flows =
+        (xyz_flows_t){.engine = engine, .watch = watch, .free_count = buffers, .buffers = buffers};
     flows->staging = xyz_alloc(engine, XYZ_MESSAGE_MAX);
-    flows->free_slots = xyz_alloc(engine, slots * sizeof(xyz_kept_t *));
-    for (size_t i = 0; i < slots; i++) {
-        flows->free_slots[i] = (xyz_kept_t *)(pool + i * XYZ_SLOT_SIZE);
+    flows->free_buffers = xyz_alloc(engine, buffers * sizeof(xyz_kept_t *));
+    for (size_t i = 0; i < buffers; i++) {
+        flows->free_buffers[i] = (xyz_kept_t *)(pool + i * XYZ_PACKET_BUFFER);
     }
 }
 
 void xyz_flows_close(xyz_flows_t *flows)
 {
-    free(flows->free_slots);
+    free(flows->free_buffers);
     free(flows->staging);
 }
 
 void xyz_flow_open(xyz_flow_t *flow, xyz_flows_t *flows, xyz_peer_t *peer, uint32_t next,
                    uint32_t expected)
 {
-    flow->shared = flows;
+    flow->flows = flows;
     flow->peer = peer;
     flow->payload = XYZ_PACKET_SIZE - sizeof(xyz_packet_t);
     flow->limit = XYZ_FLOW_WINDOW;
@@ -49,13 +50,13 @@ void xyz_flow_close(xyz_flow_t *flow)
 
 static void send_packet(xyz_flow_t *flow, xyz_message_t *part, unsigned flags)
 {
-    if (!flow->link->is_lossy) {
+    if (!flow->ops->is_lossy) {
         const xyz_kept_t *kept = xyz_flow_keep_in_pool(flow, part, flags, xyz_flow_window(flow));
-        flow->link->post(flow, &kept->packet, kept->length);
+        flow->ops->post(flow, &kept->packet, kept->length);
         return;
     }
     xyz_kept_t *kept =
-        xyz_alloc(flow->shared->engine, sizeof(*kept) + part->head_length + part->body.length);
+        xyz_alloc(flow->flows->engine, sizeof(*kept) + part->head_length + part->body.length);
     *kept = (xyz_kept_t){0};
     xyz_flow_keep(flow, kept, part, flags, flow->limit);
     flow->unposted = flow->unposted != NULL ? flow->unposted : kept;
@@ -66,8 +67,8 @@ static void send_in_parts(xyz_flow_t *flow, xyz_message_t *message)
 {
     xyz_message_t rest = *message;
     if (message->body.layout != NULL) {
-        rest = (xyz_message_t){.kind = message->kind, .body.base = flow->shared->staging};
-        rest.body.length = xyz_message_write(flow->shared->engine, message, rest.body.base);
+        rest = (xyz_message_t){.kind = message->kind, .body.base = flow->flows->staging};
+        rest.body.length = xyz_message_write(flow->flows->engine, message, rest.body.base);
     }
     for (bool more = true; more;) {
         xyz_message_t part = rest;
@@ -88,7 +89,7 @@ static void send_in_parts(xyz_flow_t *flow, xyz_message_t *message)
  * one message may be longer than their window; it then goes alone. */
 static bool admits(xyz_flow_t *flow, unsigned room, size_t packets)
 {
-    if (flow->link->is_lossy) {
+    if (flow->ops->is_lossy) {
         return room != 0 &&
                (xyz_flow_unacked(flow) == 0 || xyz_flow_unacked(flow) + packets <= flow->limit);
     }
@@ -101,7 +102,7 @@ static bool should_request(const xyz_flow_t *flow)
     unsigned count = flow->refusals;
     bool is_power_of_4 = (count & (count - 1)) == 0 && (count & 0x5555) != 0;
     return flow->asked == flow->acked ||
-           (flow->link->is_lossy && count >= FIRST_REPEAT && count <= LAST_REPEAT && is_power_of_4);
+           (flow->ops->is_lossy && count >= FIRST_REPEAT && count <= LAST_REPEAT && is_power_of_4);
 }
 
 /* Sets in motion whatever frees room for that many packets, so that no timer has to. */
@@ -117,8 +118,8 @@ static void unblock(xyz_flow_t *flow, size_t packets)
         xyz_flow_request_ack(flow)) {
         flow->asked = flow->next;
     }
-    if (flow->link->reclaim != NULL && flow->shared->free_count + flow->pooled < 2 * packets) {
-        flow->link->reclaim(flow);
+    if (flow->ops->reclaim != NULL && flow->flows->free_count + flow->pooled < 2 * packets) {
+        flow->ops->reclaim(flow);
     }
 }
 
@@ -132,7 +133,7 @@ bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message)
     size_t packets = length <= flow->payload ? 1 : (length + flow->payload - 1) / flow->payload;
     xyz_flow_activate(flow);
     xyz_flow_pump(flow);
-    if (flow->unposted != NULL || !admits(flow, flow->link->room(flow), packets)) {
+    if (flow->unposted != NULL || !admits(flow, flow->ops->room(flow), packets)) {
         unblock(flow, packets);
         return false;
     }
@@ -147,13 +148,13 @@ bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message)
 
 static bool send_lone(xyz_flow_t *flow, unsigned flags, unsigned kind, uint32_t sequence)
 {
-    if (flow->link->room(flow) == 0) {
+    if (flow->ops->room(flow) == 0) {
         return false;
     }
     xyz_packet_t packet = xyz_flow_header(flow, kind, flags);
     packet.sequence = sequence;
-    flow->link->post(flow, &packet, sizeof(packet));
-    flow->shared->engine->counters.lone_acks++;
+    flow->ops->post(flow, &packet, sizeof(packet));
+    flow->flows->engine->counters.lone_acks++;
     flow->said_goodbye |= (flags & XYZ_PACKET_GOODBYE) != 0;
     return true;
 }
@@ -178,11 +179,11 @@ bool xyz_flow_flush(xyz_flow_t *flow)
 
 bool xyz_flow_post_copy(xyz_flow_t *flow, xyz_kept_t *kept)
 {
-    if (flow->link->room(flow) == 0) {
+    if (flow->ops->room(flow) == 0) {
         return false;
     }
     kept->packet.ack = flow->expected;
-    if (!flow->link->post_copy(flow, &kept->packet, kept->length)) {
+    if (!flow->ops->post_copy(flow, &kept->packet, kept->length)) {
         return false;
     }
     xyz_flow_announce(flow);
@@ -193,7 +194,7 @@ bool xyz_flow_post_copy(xyz_flow_t *flow, xyz_kept_t *kept)
 void xyz_flow_pump(xyz_flow_t *flow)
 {
     while (flow->unposted != NULL &&
-           (flow->link->is_lossy ||
+           (flow->ops->is_lossy ||
             xyz_ahead(flow->unposted->packet.sequence, flow->acked) < flow->limit)) {
         xyz_kept_t *kept = flow->unposted;
         if (xyz_ahead(kept->packet.sequence, flow->acked) + 1 == flow->limit) {
@@ -222,8 +223,8 @@ void xyz_flow_spill(xyz_flow_t *flow)
         xyz_kept_t *kept = xyz_kept_of(xyz_queue_pop(&all));
         if (kept->in_pool) {
             size_t size = offsetof(xyz_kept_t, packet) + kept->length;
-            xyz_flows_give_back(flow->shared, kept);
-            kept = memcpy(xyz_alloc(flow->shared->engine, size), kept, size);
+            xyz_flows_give_back(flow->flows, kept);
+            kept = memcpy(xyz_alloc(flow->flows->engine, size), kept, size);
             kept->in_pool = kept->has_arrived = false;
         }
         xyz_queue_push(&flow->kept, &kept->node);
@@ -235,7 +236,7 @@ void xyz_flow_rewind(xyz_flow_t *flow)
 {
     xyz_flow_spill(flow);
     flow->unposted = xyz_kept_of(flow->kept.first);
-    flow->shared->engine->counters.resent_packets += xyz_flow_unacked(flow);
+    flow->flows->engine->counters.resent_packets += xyz_flow_unacked(flow);
     flow->resends += xyz_flow_unacked(flow);
     flow->asked = flow->acked;
     flow->said_goodbye = false;
@@ -249,7 +250,7 @@ void xyz_flows_tick(xyz_flows_t *flows)
     while (active.first != NULL) {
         xyz_flow_t *flow = XYZ_OWNER(xyz_queue_pop(&active), xyz_flow_t, active);
         xyz_flow_pump(flow);
-        if (flow->link->is_lossy) {
+        if (flow->ops->is_lossy) {
             xyz_flow_tick_losses(flow);
         }
         if (xyz_flow_owes_ack(flow) && (flow->ack_now || ++flow->quiet_ticks >= IDLE_TICKS)) {

@@ -1,8 +1,8 @@
 /* Order and acknowledgement for lanes that cross a network. A flow cuts messages into numbered
- * packets, keeps each until the peer acknowledges it, and puts messages together again. The link
+ * packets, keeps each until the peer acknowledges it, and puts messages together again. The lane
  * below only has to post and receive packets, and may be replaced at any time.
  *
- * A card reads a packet straight from its slot in the pool, but only for its first journey: an
+ * A card reads a packet straight from its buffer in the pool, but only for its first journey: an
  * acknowledgement then proves that the card is done. Any other journey is made by a copy. */
 #ifndef XYZ_VERBS_RELIABLE_FLOW_H
 #define XYZ_VERBS_RELIABLE_FLOW_H
@@ -13,7 +13,7 @@
 #define XYZ_FLOW_FARTHEST 512 /* the longest message takes fewer of the smallest datagrams */
 #define XYZ_FLOW_FRAGMENT (8 * XYZ_KIB)
 #define XYZ_PACKET_SIZE (XYZ_FLOW_FRAGMENT + 128) /* with room for our header and a user's */
-#define XYZ_SLOT_SIZE (XYZ_PACKET_SIZE + 64)
+#define XYZ_PACKET_BUFFER (XYZ_PACKET_SIZE + 64)
 #define XYZ_SEQUENCE_MASK 0xffffffU
 #define XYZ_TICK_MILLISECONDS 2
 
@@ -22,7 +22,7 @@ enum {
     XYZ_PACKET_MORE = 1 << 1,    /* the message goes on in the next packet */
     XYZ_PACKET_ACK_NOW = 1 << 2, /* the sender has used half of its window, or is waiting */
     XYZ_PACKET_GOODBYE = 1 << 3, /* the sender has finished and wants nothing more */
-    XYZ_PACKET_SEGMENT = 1 << 4, /* a link's own: part of a packet that is too long for it */
+    XYZ_PACKET_SEGMENT = 1 << 4, /* a lane's own: part of a packet that is too long for it */
 };
 
 /* The kinds of lone acknowledgement. */
@@ -64,16 +64,16 @@ typedef struct {
     void (*ack_when_able)(xyz_flow_t *flow);
     /* Other flows hold too much of the pool: spills those that allow it. May be NULL. */
     void (*reclaim)(xyz_flow_t *flow);
-    /* The link may lose, double and reorder packets. It is given copies only. */
+    /* The lane may lose, double and reorder packets. It is given copies only. */
     bool is_lossy;
-} xyz_link_ops_t;
+} xyz_flow_ops_t;
 
 /* What all of a rank's flows share. */
 typedef struct {
     xyz_engine_t *engine;
-    xyz_kept_t **free_slots;
+    xyz_kept_t **free_buffers;
     unsigned free_count;
-    unsigned slots;
+    unsigned buffers;
     xyz_queue_t active; /* flows that need ticks */
     /* Called on each tick of an active flow, which it may close. It calls xyz_flow_activate if the
      * flow is busy, or to be called again. */
@@ -82,22 +82,22 @@ typedef struct {
 } xyz_flows_t;
 
 struct xyz_flow {
-    xyz_flows_t *shared;
+    xyz_flows_t *flows;
     xyz_peer_t *peer;
 
-    /* Set by the link. */
-    const xyz_link_ops_t *link;
+    /* Set by the lane. */
+    const xyz_flow_ops_t *ops;
     uint64_t *bytes;  /* the counter of what is sent */
     uint32_t payload; /* the most in one packet */
     uint32_t limit;   /* the window; at most XYZ_FLOW_WINDOW */
-    bool is_plain;    /* the link is not lossy, and nobody has said goodbye */
+    bool is_plain;    /* the lane is not lossy, and nobody has said goodbye */
 
     uint32_t next;        /* sequence of the next packet out */
     uint32_t acked;       /* everything before this has arrived */
     uint32_t asked;       /* we have asked for an acknowledgement up to this */
     uint32_t pooled;      /* how many of the kept lie in the pool */
     xyz_queue_t kept;     /* from `acked` up to `next` */
-    xyz_kept_t *unposted; /* the first of them that the link has not been given */
+    xyz_kept_t *unposted; /* the first of them that the lane has not been given */
 
     uint32_t blocked_at; /* `acked`, when a message was last refused */
     uint16_t refusals;   /* since then; 0 once one has been sent */
@@ -108,16 +108,16 @@ struct xyz_flow {
     xyz_queue_t early;  /* in order */
     char *assembly;     /* the message whose packets are coming in */
     size_t assembled;
-    uint16_t repeats;     /* of packets that had come already; the link clears it */
+    uint16_t repeats;     /* of packets that had come already; the lane clears it */
     uint16_t quiet_ticks; /* since a packet last came in */
     bool ack_now;
     bool is_leaving;   /* we say goodbye */
-    bool said_goodbye; /* on the link that it has now */
+    bool said_goodbye; /* on the lane that it has now */
     bool closed;       /* the peer said so */
     bool is_active;
     xyz_node_t active;
 
-    /* For a lossy link; times are in ticks. */
+    /* For a lossy lane; times are in ticks. */
     uint32_t stamp;
     uint32_t arrived_stamp; /* the latest of a packet that has arrived */
     uint32_t timed;         /* the sequence whose round trip is being measured */
@@ -128,25 +128,26 @@ struct xyz_flow {
     uint32_t resends;
 };
 
-/* `pool` holds `slots` of XYZ_SLOT_SIZE. */
+/* `pool` holds `buffers` of XYZ_PACKET_BUFFER. */
 void xyz_flows_open(xyz_flows_t *flows, xyz_engine_t *engine, void (*watch)(xyz_flow_t *flow),
-                    char *pool, unsigned slots);
+                    char *pool, unsigned buffers);
 void xyz_flows_close(xyz_flows_t *flows);
 
 /* Acknowledges for idle lanes, and resends. Call it every XYZ_TICK_MILLISECONDS, if possible. */
 void xyz_flows_tick(xyz_flows_t *flows);
 
-/* A slot for a link's copy, or NULL. Only its first may come from the last quarter of the pool. */
+/* A buffer for a lane's copy, or NULL. Only its first may come from the last quarter of the pool.
+ */
 static inline xyz_kept_t *xyz_flows_borrow(xyz_flows_t *flows, bool is_first)
 {
-    return flows->free_count > (is_first ? 0 : flows->slots / 4)
-               ? flows->free_slots[--flows->free_count]
+    return flows->free_count > (is_first ? 0 : flows->buffers / 4)
+               ? flows->free_buffers[--flows->free_count]
                : NULL;
 }
 
-static inline void xyz_flows_give_back(xyz_flows_t *flows, xyz_kept_t *slot)
+static inline void xyz_flows_give_back(xyz_flows_t *flows, xyz_kept_t *buffer)
 {
-    flows->free_slots[flows->free_count++] = slot;
+    flows->free_buffers[flows->free_count++] = buffer;
 }
 
 /* The flow starts as all zeros, and goes on from those sequences. */
@@ -157,11 +158,11 @@ void xyz_flow_close(xyz_flow_t *flow);
 /* The lane's send function. */
 bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message);
 
-/* Send a lone acknowledgement, if the link has room: a plain one, or one of that kind. */
+/* Send a lone acknowledgement, if the lane has room: a plain one, or one of that kind. */
 bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags);
 bool xyz_flow_send_ack_as(xyz_flow_t *flow, unsigned kind, uint32_t sequence);
 
-/* Hurries acknowledgements both ways, and returns whether the peer has all that it was sent. */
+/* Hurries acknowledgements both paths, and returns whether the peer has all that it was sent. */
 bool xyz_flow_flush(xyz_flow_t *flow);
 
 /* Posts what is kept and has not been, as far as there is room. */
@@ -193,7 +194,7 @@ void xyz_flow_tick_losses(xyz_flow_t *flow);
 /* Asks for an acknowledgement, whose answer also shows which of the posted packets are lost. */
 bool xyz_flow_request_ack(xyz_flow_t *flow);
 
-/* On any link: the peer has nothing to do, so the oldest packet or its acknowledgement is lost. */
+/* On any lane: the peer has nothing to do, so the oldest packet or its acknowledgement is lost. */
 void xyz_flow_nudge(xyz_flow_t *flow);
 
 /* Stamps a kept packet and posts a copy of it, with a fresh acknowledgement. */
@@ -214,13 +215,13 @@ static inline void xyz_flow_activate(xyz_flow_t *flow)
 {
     if (XYZ_UNLIKELY(!flow->is_active)) {
         flow->is_active = true;
-        xyz_queue_push(&flow->shared->active, &flow->active);
+        xyz_queue_push(&flow->flows->active, &flow->active);
     }
 }
 
 static inline bool xyz_flow_should_spill(const xyz_flow_t *flow)
 {
-    return flow->pooled != 0 && flow->shared->free_count <= flow->shared->slots * 3 / 4;
+    return flow->pooled != 0 && flow->flows->free_count <= flow->flows->buffers * 3 / 4;
 }
 
 static inline unsigned xyz_flow_unacked(const xyz_flow_t *flow)

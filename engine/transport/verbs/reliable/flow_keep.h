@@ -15,21 +15,21 @@ XYZ_INLINE uint32_t xyz_flow_announce(xyz_flow_t *flow)
 
 XYZ_INLINE xyz_packet_t xyz_flow_header(xyz_flow_t *flow, unsigned kind, unsigned flags)
 {
-    return (xyz_packet_t){.source = flow->shared->engine->host.name,
+    return (xyz_packet_t){.source = flow->flows->engine->host.name,
                           .sequence = flow->next,
                           .flags = flags,
                           .kind = kind,
                           .ack = xyz_flow_announce(flow)};
 }
 
-/* How many packets may be unacknowledged. Of the slots that it holds and those that are free, a
+/* How many packets may be unacknowledged. Of the buffers that it holds and those that are free, a
  * peer may hold half. */
 XYZ_INLINE unsigned xyz_flow_window(const xyz_flow_t *flow)
 {
-    if (XYZ_LIKELY(flow->shared->free_count >= 2 * XYZ_FLOW_WINDOW)) {
+    if (XYZ_LIKELY(flow->flows->free_count >= 2 * XYZ_FLOW_WINDOW)) {
         return flow->limit;
     }
-    unsigned share = (flow->shared->free_count + flow->pooled + 1) / 2;
+    unsigned share = (flow->flows->free_count + flow->pooled + 1) / 2;
     return (unsigned)xyz_min(flow->limit, xyz_flow_unacked(flow) - flow->pooled + share);
 }
 
@@ -37,7 +37,7 @@ XYZ_INLINE unsigned xyz_flow_window(const xyz_flow_t *flow)
 XYZ_INLINE void xyz_flow_keep(xyz_flow_t *flow, xyz_kept_t *kept, xyz_message_t *part,
                               unsigned flags, unsigned window)
 {
-    size_t length = xyz_message_write(flow->shared->engine, part, (char *)(kept + 1));
+    size_t length = xyz_message_write(flow->flows->engine, part, (char *)(kept + 1));
     if (2 * (xyz_flow_unacked(flow) + 1) >= window && flow->asked == flow->acked) {
         flags |= XYZ_PACKET_ACK_NOW;
         flow->asked = flow->next + 1;
@@ -53,7 +53,7 @@ XYZ_INLINE void xyz_flow_keep(xyz_flow_t *flow, xyz_kept_t *kept, xyz_message_t 
 XYZ_INLINE const xyz_kept_t *xyz_flow_keep_in_pool(xyz_flow_t *flow, xyz_message_t *part,
                                                    unsigned flags, unsigned window)
 {
-    xyz_kept_t *kept = flow->shared->free_slots[--flow->shared->free_count];
+    xyz_kept_t *kept = flow->flows->free_buffers[--flow->flows->free_count];
     kept->in_pool = true;
     flow->pooled++;
     xyz_flow_keep(flow, kept, part, flags, window);
@@ -76,7 +76,7 @@ XYZ_INLINE void xyz_flow_release(xyz_flow_t *flow, uint32_t ack, bool are_pooled
     for (; count != 0; count--) {
         xyz_kept_t *kept = xyz_kept_of(xyz_queue_pop(&flow->kept));
         if (are_pooled || kept->in_pool) {
-            xyz_flows_give_back(flow->shared, kept);
+            xyz_flows_give_back(flow->flows, kept);
             flow->pooled--;
             continue;
         }

@@ -1,4 +1,4 @@
-/* Finding and resending what a lossy link has lost. A packet counts as lost when one that was
+/* Finding and resending what a lossy lane has lost. A packet counts as lost when one that was
  * posted well after it has arrived, or when the flow has waited for about two round trips. */
 #include "engine/transport/verbs/reliable/flow.h"
 
@@ -20,7 +20,7 @@ static bool resend(xyz_flow_t *flow, xyz_kept_t *kept)
     }
     flow->timed_ticks = 0; /* its acknowledgement could be for either journey */
     flow->resends++;
-    flow->shared->engine->counters.resent_packets++;
+    flow->flows->engine->counters.resent_packets++;
     return true;
 }
 

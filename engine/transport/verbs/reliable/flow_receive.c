@@ -7,7 +7,7 @@ XYZ_RARE static void assemble(xyz_flow_t *flow, const xyz_packet_t *packet, size
         xyz_peer_fail_packet(flow->peer, "a message that is too long");
     }
     if (flow->assembly == NULL) {
-        flow->assembly = xyz_alloc(flow->shared->engine, XYZ_MESSAGE_MAX);
+        flow->assembly = xyz_alloc(flow->flows->engine, XYZ_MESSAGE_MAX);
     }
     xyz_copy(flow->assembly + flow->assembled, packet + 1, length);
     flow->assembled += length;
@@ -55,7 +55,7 @@ static bool hold(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length, ui
             break;
         }
     }
-    xyz_kept_t *kept = xyz_alloc(flow->shared->engine, offsetof(xyz_kept_t, packet) + length);
+    xyz_kept_t *kept = xyz_alloc(flow->flows->engine, offsetof(xyz_kept_t, packet) + length);
     *kept = (xyz_kept_t){.node = {*place}, .length = (uint16_t)length};
     memcpy((char *)kept + offsetof(xyz_kept_t, packet), packet, length);
     *place = &kept->node;
@@ -70,7 +70,7 @@ XYZ_RARE static void take_out_of_turn(xyz_flow_t *flow, const xyz_packet_t *pack
         xyz_peer_fail_packet(flow->peer, "a packet out of sequence");
     }
     if (ahead >= XYZ_FLOW_WINDOW || !hold(flow, packet, length, ahead)) {
-        flow->shared->engine->counters.dropped_packets++;
+        flow->flows->engine->counters.dropped_packets++;
         flow->repeats++;
     }
     flow->ack_now = true;
@@ -82,7 +82,7 @@ XYZ_RARE static void take_goodbye(xyz_flow_t *flow, const xyz_packet_t *packet)
     flow->closed = true;
     flow->is_plain = false;
     xyz_flow_acknowledged(flow, flow->next);
-    if ((packet->flags & XYZ_PACKET_ACK_NOW) && (flow->link->is_lossy || !flow->said_goodbye)) {
+    if ((packet->flags & XYZ_PACKET_ACK_NOW) && (flow->ops->is_lossy || !flow->said_goodbye)) {
         xyz_flow_send_ack(flow, XYZ_PACKET_GOODBYE);
     }
 }
@@ -93,7 +93,7 @@ void xyz_flow_take_ack(xyz_flow_t *flow, const xyz_packet_t *packet)
     xyz_flow_acknowledged(flow, packet->ack);
     if (XYZ_UNLIKELY(was_stalled) && !xyz_flow_is_blocked(flow) &&
         !(packet->flags & XYZ_PACKET_DATA) && packet->kind == XYZ_ACK_IDLE) {
-        flow->shared->engine->counters.ack_waits++;
+        flow->flows->engine->counters.ack_waits++;
     }
 }
 
@@ -101,8 +101,8 @@ static void acknowledge_now(xyz_flow_t *flow, unsigned kind, uint32_t sequence)
 {
     flow->ack_now = true;
     xyz_flow_activate(flow);
-    if (!xyz_flow_send_ack_as(flow, kind, sequence) && flow->link->ack_when_able != NULL) {
-        flow->link->ack_when_able(flow);
+    if (!xyz_flow_send_ack_as(flow, kind, sequence) && flow->ops->ack_when_able != NULL) {
+        flow->ops->ack_when_able(flow);
     }
 }
 
@@ -113,7 +113,7 @@ XYZ_NOINLINE static void receive_any(xyz_flow_t *flow, const xyz_packet_t *packe
         return;
     }
     if (XYZ_UNLIKELY(flow->is_leaving)) {
-        return; /* on hearing our goodbye, the peer reuses slots that its card has yet to read */
+        return; /* on hearing our goodbye, the peer reuses buffers that its card has yet to read */
     }
     xyz_flow_take_ack(flow, packet);
     if (XYZ_UNLIKELY(flow->unposted != NULL)) {
@@ -121,7 +121,7 @@ XYZ_NOINLINE static void receive_any(xyz_flow_t *flow, const xyz_packet_t *packe
     }
     if (XYZ_UNLIKELY(!(packet->flags & XYZ_PACKET_DATA))) {
         /* On a connection, a needless answer could take a buffer that the peer has not got. */
-        if (packet->kind == XYZ_ACK_REQUEST && (flow->link->is_lossy || xyz_flow_owes_ack(flow))) {
+        if (packet->kind == XYZ_ACK_REQUEST && (flow->ops->is_lossy || xyz_flow_owes_ack(flow))) {
             acknowledge_now(flow, XYZ_ACK_ANSWER, packet->sequence);
         }
         return;
