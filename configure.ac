@@ -14,6 +14,11 @@ XYZ_CHECK_SYSTEM
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [XYZ_CFLAGS="$XYZ_CFLAGS -Werror"])
+AC_ARG_ENABLE([assertions], [AS_HELP_STRING([--enable-assertions], [check invariants, as the tests do])])
+AS_IF([test "$enable_assertions" != yes], [XYZ_CFLAGS="$XYZ_CFLAGS -DNDEBUG"])
+AC_ARG_ENABLE([fast-paths], [AS_HELP_STRING([--disable-fast-paths],
+    [send everything by the general path, to rule out its hand-written twins])])
+AS_IF([test "$enable_fast_paths" = no], [XYZ_CFLAGS="$XYZ_CFLAGS -DXYZ_FAST_PATHS=0"])
 AC_CHECK_HEADER([cmocka.h], [xyz_cmocka=yes], [], [
 #include <setjmp.h>
 #include <stdarg.h>

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import contenders
-import plot
+
 from contenders import Contender, Job
 from ratios import PLACEMENTS, Ratio, Round, compare, placement
 
@@ -124,7 +124,9 @@ def report(everyone: list[Contender], results: Results, least: int, output: Path
         }
         grid = [label(figure) for figure in SETS["grid"]]
         on_grid = {t: {k: p[k] for k in grid if k in p} for t, p in series.items()}
-        (output / f"{where}.svg").write_text(plot.draw(on_grid))
+        import plot  # here, since quickstart and check-cards use this file without matplotlib
+
+        plot.ratios(on_grid, output / f"{where}.svg")
     (output / "results.json").write_text(json.dumps(document, indent=1) + "\n")
     print(f"\nJSON and plots are in {output}")
 

@@ -1,50 +1,51 @@
-"""Draws ratios, with their intervals, as an SVG file."""
+"""The benchmarks' plots, as SVG files."""
 
-from html import escape
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
 
 from ratios import Ratio
 
-LEFT, TOP, STEP, HEIGHT, MOST = 50, 50, 46, 240, 1.2
-COLOURS = ["#1f77b4", "#d95f02"]
+# Text stays text, and the same figures give the same file.
+matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "xyz", "font.size": 9})
 
 
-def text(x: float, y: float, words: str, style: str = 'text-anchor="middle"') -> str:
-    return f'<text x="{x}" y="{y}" {style}>{escape(words)}</text>'
-
-
-def page(width: int, height: int, parts: list[str]) -> str:
-    head = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        'font-family="sans-serif" font-size="11">',
-        '<rect width="100%" height="100%" fill="white"/>',
-    ]
-    return "\n".join([*head, *parts, "</svg>\n"])
-
-
-def height_of(ratio: float) -> float:
-    return round(TOP + HEIGHT * (1 - min(ratio, MOST) / MOST), 1)
-
-
-def draw(series: dict[str, dict[str, Ratio]]) -> str:
+def ratios(series: Mapping[str, Mapping[str, Ratio]], path: Path) -> None:
     """Each series maps labels such as "latency 8 B" to ratios."""
     labels = list(dict.fromkeys(label for points in series.values() for label in points))
-    right = LEFT + STEP * len(labels)
-    parts = [text(LEFT, 18, "Time relative to the best peer (lower is better)", 'font-size="14"')]
-    for level in 0, 0.25, 0.5, 0.75, 1:
-        colour = "black" if level == 1 else "#ddd"
-        parts.append(f'<path d="M{LEFT} {height_of(level)}H{right}" stroke="{colour}"/>')
-        parts.append(text(LEFT - 20, height_of(level) + 4, str(level)))
-    for column, label in enumerate(labels):
-        kind, _, size = label.partition(" ")
-        parts.append(text(LEFT + STEP * (column + 0.5), TOP + HEIGHT + 16, size))
-        parts.append(text(LEFT + STEP * (column + 0.5), TOP + HEIGHT + 32, kind))
+    figure = Figure(figsize=(max(6, 0.5 * len(labels)), 4), layout="constrained")
+    axes = figure.subplots()
+    width = 0.8 / max(len(series), 1)
     for number, (title, points) in enumerate(series.items()):
-        fill = f'fill="{COLOURS[number % len(COLOURS)]}"'
-        parts.append(text(LEFT + 360 * number, 38, f"\u25a0 {title}", fill))
-        for label, point in points.items():
-            x = LEFT + STEP * labels.index(label) + 7 + 16 * number
-            top = height_of(point.ratio)
-            parts.append(f'<path d="M{x} {top}h15V{height_of(0)}h-15z" {fill}/>')
-            whisker = f"M{x + 7.5} {height_of(point.low)}V{height_of(point.high)}"
-            parts.append(f'<path d="{whisker}" stroke="black"/>')
-    return page(right + 20, TOP + HEIGHT + 50, parts)
+        places = [labels.index(label) - 0.4 + width * (number + 0.5) for label in points]
+        below = [max(point.ratio - point.low, 0) for point in points.values()]
+        above = [max(point.high - point.ratio, 0) for point in points.values()]
+        heights = [point.ratio for point in points.values()]
+        axes.bar(places, heights, width, yerr=[below, above], label=title)
+    axes.axhline(1, color="black", linewidth=1)
+    axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right")
+    axes.set_title("Time relative to the best peer (lower is better)")
+    axes.legend()
+    figure.savefig(path, metadata={"Date": None})
+
+
+Curve = tuple[Sequence[float], Sequence[float]]
+
+
+def panels(title: str, across: str, curves: Mapping[str, Mapping[str, Curve]], path: Path) -> None:
+    """One panel of named curves for each key, with both axes logarithmic."""
+    columns = min(len(curves), 3)
+    rows = -(-len(curves) // columns)
+    figure = Figure(figsize=(9, 1 + 2.3 * rows), layout="constrained")
+    figure.suptitle(title)
+    for axes, (name, lines) in zip(
+        figure.subplots(rows, columns, squeeze=False).flat, curves.items()
+    ):
+        for label, (xs, ys) in lines.items():
+            axes.loglog(xs, ys, marker=".", label=label)
+        axes.set(title=name, xlabel=across)
+        axes.grid(alpha=0.3)
+    figure.axes[0].legend()
+    figure.savefig(path, metadata={"Date": None})

@@ -4,8 +4,7 @@
  *
  * The peers are engines of a child process, 64 to a node. They come a node at a time and then
  * vanish with no goodbye, so the measured engine keeps all that it had for them. */
-#include "engine/base/system.h"
-#include "engine/protocol/tagged/inline.h"
+#include "engine/xyz.h"
 #include "tests/soft/control.h"
 
 #include <inttypes.h>
@@ -54,12 +53,12 @@ static bool lookup(void *context, xyz_name_t name, xyz_address_t *address)
     return true;
 }
 
-static void fail(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
+static void tell(void *context, const xyz_problem_t *problem)
 {
     (void)context;
-    fprintf(stderr, "scale: %s:", topic);
-    for (size_t i = 0; i < XYZ_FAIL_ARGUMENTS && arguments[i] != NULL; i++) {
-        fprintf(stderr, " %s", arguments[i]);
+    fprintf(stderr, "scale: %s:", problem->topic);
+    for (size_t i = 0; i < XYZ_PROBLEM_ARGUMENTS && problem->arguments[i] != NULL; i++) {
+        fprintf(stderr, " %s", problem->arguments[i]);
     }
     fputc('\n', stderr);
     _exit(1);
@@ -83,7 +82,7 @@ static xyz_engine_t *start(unsigned job, unsigned rank, unsigned node, unsigned 
     snprintf(name, sizeof(name), "%u", node);
     setenv("SOFT_NODE", name, true);
     xyz_host_t host = {.lookup = lookup,
-                       .fail = fail,
+                       .tell = tell,
                        .unpin_all = unpin_all,
                        .distance = distance,
                        .name = xyz_name(job, rank),
@@ -115,10 +114,10 @@ static void begin(exchange_t *exchange, xyz_engine_t *engine, xyz_name_t name)
     exchange->out = engine->host.name;
     exchange->send =
         (xyz_send_t){.done.run = count_completion,
-                     .buffer = {(char *)&exchange->out, 8, NULL},
+                     .buffer = {(char *)&exchange->out, 8, NULL, 0},
                      .envelope = xyz_envelope(0, (int32_t)xyz_name_rank(engine->host.name), 0)};
-    exchange->receive =
-        (xyz_receive_t){.done.run = count_completion, .buffer = {(char *)&exchange->in, 8, NULL}};
+    exchange->receive = (xyz_receive_t){.done.run = count_completion,
+                                        .buffer = {(char *)&exchange->in, 8, NULL, 0}};
     xyz_tagged_receive(engine, &exchange->receive,
                        xyz_envelope(0, (int32_t)xyz_name_rank(name), 0));
     xyz_tagged_send(xyz_peer_require(engine, name), &exchange->send);
@@ -193,7 +192,7 @@ static void talk_to_node(run_t *run, unsigned job, unsigned first)
     run->talk_time += xyz_nanoseconds() - before;
     for (unsigned i = 0; i < NODE_RANKS; i++) {
         if (exchanges[i].in != xyz_name(job, 1 + first + i)) {
-            fail(NULL, "a wrong message", (const char *const[XYZ_FAIL_ARGUMENTS]){NULL});
+            tell(NULL, &(xyz_problem_t){.topic = "a wrong message"});
         }
         xyz_engine_flush(run->engine, exchanges[i].in);
     }

@@ -2,20 +2,19 @@
 
 import argparse
 import json
-import math
 import os
 import subprocess
 import tempfile
 from pathlib import Path
 
-from plot import page, text
+import plot
 
 Row = dict[str, float]
 Results = dict[str, list[Row]]
 
 MIB = 1 << 20
 RC_MOST = 1024  # its buffers grow with its peers, until the budget refuses more
-COLOURS = {"srq": "#1f77b4", "rc": "#7570b3", "xrc": "#d95f02", "ud": "#1b9e77"}
+TRANSPORTS = ["srq", "rc", "xrc", "ud"]
 FIGURES = {
     "queue_pairs": ("Queue pairs", 1),
     "pinned": ("Pinned MiB", MIB),
@@ -24,7 +23,6 @@ FIGURES = {
     "talk_ms": ("First messages, ms", 1),
     "idle_ns": ("Idle poll, ns", 1),
 }
-WIDTH, HEIGHT = 190, 140
 
 
 def measure(program: Path, transport: str, counts: list[int]) -> list[Row]:
@@ -39,45 +37,15 @@ def measure(program: Path, transport: str, counts: list[int]) -> list[Row]:
     return [json.loads(line) for line in output.splitlines()]
 
 
-def panel(results: Results, key: str, left: int, top: int) -> list[str]:
-    """Both axes are logarithmic."""
-    title, unit = FIGURES[key]
-    rows = [row for series in results.values() for row in series]
-    low = math.floor(math.log10(min(row[key] for row in rows) / unit))
-    high = math.floor(math.log10(max(row[key] for row in rows) / unit)) + 1
-    counts = sorted({row["peers"] for row in rows})
-
-    def x(peers: float) -> float:
-        return round(
-            left + WIDTH * math.log(peers / counts[0]) / (math.log(counts[-1] / counts[0]) or 1), 1
-        )
-
-    def y(value: float) -> float:
-        return round(top + HEIGHT * (high - math.log10(value)) / (high - low), 1)
-
-    parts = [text(left + WIDTH / 2, top - 10, title)]
-    for power in range(low, high + 1):
-        parts.append(f'<path d="M{left} {y(10**power)}h{WIDTH}" stroke="#ddd"/>')
-        parts.append(text(left - 6, y(10**power) + 4, f"{10**power:g}", 'text-anchor="end"'))
-    parts += [text(x(count), top + HEIGHT + 16, f"{count:g}") for count in counts]
-    for name, series in results.items():
-        points = " ".join(f"{x(row['peers'])},{y(row[key] / unit)}" for row in series)
-        parts.append(
-            f'<polyline points="{points}" fill="none" stroke="{COLOURS[name]}" stroke-width="2"/>'
-        )
-    return parts
-
-
-def draw(results: Results) -> str:
-    title = "One engine, against the number of its peers (software device)"
-    parts = [text(55, 20, title, 'font-size="14"')]
-    parts += [
-        text(560 + 55 * n, 20, f"\u25a0 {name}", f'fill="{COLOURS[name]}"')
-        for n, name in enumerate(results)
-    ]
-    for number, key in enumerate(FIGURES):
-        parts += panel(results, key, 55 + 260 * (number % 3), 65 + 200 * (number // 3))
-    return page(800, 450, parts)
+def draw(results: Results, path: Path) -> None:
+    curves = {
+        title: {
+            name: ([row["peers"] for row in rows], [row[key] / unit for row in rows])
+            for name, rows in results.items()
+        }
+        for key, (title, unit) in FIGURES.items()
+    }
+    plot.panels("What peers cost one engine (software device)", "Peers", curves, path)
 
 
 def main() -> None:
@@ -95,7 +63,7 @@ def main() -> None:
     options = parser.parse_args()
 
     try:
-        results = {name: measure(options.program, name, options.peers) for name in COLOURS}
+        results = {name: measure(options.program, name, options.peers) for name in TRANSPORTS}
     except subprocess.CalledProcessError as error:
         raise SystemExit(error.returncode) from error
     titles = [title for title, _ in FIGURES.values()]
@@ -108,7 +76,7 @@ def main() -> None:
             )
     options.output.mkdir(parents=True, exist_ok=True)
     (options.output / "scale.json").write_text(json.dumps(results, indent=1) + "\n")
-    (options.output / "scale.svg").write_text(draw(results))
+    draw(results, options.output / "scale.svg")
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@
 #define BTL_XYZ_H
 
 #include "common_xyz/common_xyz.h"
-#include "engine/core/atomic.h"
-#include "engine/core/transfer.h"
 #include "opal/class/opal_free_list.h"
 
 /* Added to eager_limit, which counts payload only: more than any of ob1's headers. */
@@ -31,6 +29,11 @@ static inline xyz_peer_t *mca_btl_xyz_peer(struct mca_btl_base_endpoint_t *endpo
     return (xyz_peer_t *)endpoint;
 }
 
+static inline int mca_btl_xyz_status(xyz_status_t status)
+{
+    return status == XYZ_OK ? OPAL_SUCCESS : OPAL_ERR_UNREACH;
+}
+
 /* btl_xyz_module.c */
 void mca_btl_xyz_open(xyz_engine_t *engine);
 void mca_btl_xyz_list_open(opal_free_list_t *list, size_t size, opal_class_t *class);
@@ -39,7 +42,7 @@ void mca_btl_xyz_list_open(opal_free_list_t *list, size_t size, opal_class_t *cl
 void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module);
 void mca_btl_xyz_open_rdma(mca_btl_xyz_module_t *module);
 
-/* btl_xyz_livelock.c; call it under the engine's lock. */
+/* workarounds/osc_rdma_livelock.c; call it under the engine's lock. */
 void mca_btl_xyz_watch_for_livelock(const xyz_peer_t *peer, const xyz_atomic_request_t *request);
 
 #endif

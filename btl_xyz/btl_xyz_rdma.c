@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     opal_free_list_item_t super;
     caller_t caller;
-    int status;
+    bool is_refused;
     bool is_ob1s;        /* a region that is the buffer of one of its receives */
     xyz_atomic_t atomic; /* its `done` serves transfers too */
     union {
@@ -81,7 +81,7 @@ static void call_back(xyz_done_t *done)
 {
     operation_t *operation = XYZ_OWNER(done, operation_t, atomic.done);
     caller_t caller = operation->caller;
-    int status = operation->status;
+    int status = operation->is_refused ? OPAL_ERROR : mca_btl_xyz_status(done->status);
     opal_free_list_return(&mca_btl_xyz.operations, &operation->super);
     if (caller.callback != NULL) {
         caller.callback(&mca_btl_xyz.super, caller.endpoint, caller.local_address,
@@ -93,7 +93,7 @@ static operation_t *begin(caller_t caller)
 {
     operation_t *operation = take_operation();
     operation->caller = caller;
-    operation->status = OPAL_SUCCESS;
+    operation->is_refused = false;
     operation->atomic.done.run = call_back;
     return operation;
 }
@@ -106,13 +106,14 @@ static xyz_handle_t read_handle(const handle_t *handle)
     return copy;
 }
 
-static void transferred(xyz_transfer_t *transfer)
+static void transferred(xyz_transfer_t *transfer, xyz_status_t status)
 {
     opal_convertor_t *staged = transfer->local.layout;
     if (XYZ_UNLIKELY(staged != NULL)) {
         OBJ_RELEASE(staged);
     }
-    xyz_complete(mca_btl_xyz.engine, &XYZ_OWNER(transfer, operation_t, transfer)->atomic.done);
+    xyz_complete(mca_btl_xyz.engine, &XYZ_OWNER(transfer, operation_t, transfer)->atomic.done,
+                 status);
 }
 
 static int start_transfer(caller_t caller, bool is_put, uint64_t remote_address,
@@ -129,8 +130,10 @@ static int start_transfer(caller_t caller, bool is_put, uint64_t remote_address,
                                  .finished = transferred};
     if (XYZ_UNLIKELY(caller.local_handle == NULL &&
                      !mca_common_xyz_is_host_address(caller.local_address))) {
-        transfer->local = (xyz_buffer_t){
-            .length = size, .layout = mca_common_xyz_stage(caller.local_address, size, is_put)};
+        transfer->local =
+            (xyz_buffer_t){.length = size,
+                           .layout = mca_common_xyz_stage(caller.local_address, size, is_put),
+                           .traits = XYZ_ON_DEVICE};
     }
     xyz_lock(mca_btl_xyz.engine);
     xyz_transfer_start(transfer);
@@ -142,9 +145,9 @@ static int start_transfer(caller_t caller, bool is_put, uint64_t remote_address,
 static int refuse_get(caller_t caller)
 {
     operation_t *operation = begin(caller);
-    operation->status = OPAL_ERROR;
+    operation->is_refused = true;
     xyz_lock(mca_btl_xyz.engine);
-    xyz_complete(mca_btl_xyz.engine, &operation->atomic.done);
+    xyz_complete(mca_btl_xyz.engine, &operation->atomic.done, XYZ_OK);
     xyz_unlock(mca_btl_xyz.engine);
     return OPAL_SUCCESS;
 }

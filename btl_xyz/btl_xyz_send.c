@@ -77,10 +77,9 @@ static mca_btl_base_descriptor_t *prepare(mca_btl_base_module_t *btl,
 static xyz_message_t message_of(const descriptor_t *descriptor)
 {
     const mca_btl_base_segment_t *segments = descriptor->segments;
-    return (xyz_message_t){descriptor->tag,
-                           (uint32_t)segments[0].seg_len,
+    return (xyz_message_t){descriptor->tag, (uint32_t)segments[0].seg_len,
                            segments[0].seg_addr.pval,
-                           {segments[1].seg_addr.pval, segments[1].seg_len, NULL}};
+                           xyz_plain(segments[1].seg_addr.pval, segments[1].seg_len)};
 }
 
 XYZ_INLINE void trace_send(const xyz_peer_t *peer, const xyz_message_t *message)
@@ -88,12 +87,13 @@ XYZ_INLINE void trace_send(const xyz_peer_t *peer, const xyz_message_t *message)
     xyz_trace(peer, XYZ_TRACE_SEND, message->head_length + message->body.length, NULL);
 }
 
-static void finish(descriptor_t *descriptor, bool call_back)
+static void finish(descriptor_t *descriptor, bool call_back, xyz_status_t status)
 {
     mca_btl_base_descriptor_t *base = &descriptor->super;
     bool ours = base->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
     if (call_back && base->des_cbfunc != NULL) {
-        base->des_cbfunc(&mca_btl_xyz.super, descriptor->endpoint, base, OPAL_SUCCESS);
+        base->des_cbfunc(&mca_btl_xyz.super, descriptor->endpoint, base,
+                         mca_btl_xyz_status(status));
     }
     if (ours) {
         release(&mca_btl_xyz.super, base);
@@ -102,7 +102,7 @@ static void finish(descriptor_t *descriptor, bool call_back)
 
 static void finish_late(xyz_done_t *done)
 {
-    finish(XYZ_OWNER(done, descriptor_t, done), true);
+    finish(XYZ_OWNER(done, descriptor_t, done), true, done->status);
 }
 
 static xyz_resume_t resume(xyz_waiter_t *waiter, xyz_peer_t *peer)
@@ -110,11 +110,11 @@ static xyz_resume_t resume(xyz_waiter_t *waiter, xyz_peer_t *peer)
     descriptor_t *descriptor = XYZ_OWNER(waiter, descriptor_t, waiter);
     xyz_message_t message = message_of(descriptor);
     if (!peer->send(peer, &message)) {
-        return XYZ_BLOCKED;
+        return XYZ_LANE_FULL;
     }
     trace_send(peer, &message);
     descriptor->done.run = finish_late;
-    xyz_complete(peer->engine, &descriptor->done);
+    xyz_complete(peer->engine, &descriptor->done, xyz_peer_status(peer));
     return XYZ_SENT;
 }
 
@@ -139,7 +139,7 @@ static int send_descriptor(mca_btl_base_module_t *btl, struct mca_btl_base_endpo
     }
     xyz_unlock(peer->engine);
     if (XYZ_LIKELY(sent)) {
-        finish(descriptor, base->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
+        finish(descriptor, base->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, XYZ_OK);
     }
     return sent;
 }
@@ -216,7 +216,7 @@ void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module)
     mca_btl_xyz_list_open(&module->long_descriptors,
                           sizeof(descriptor_t) + xyz_max(btl->btl_eager_limit, FRAGMENT_SIZE),
                           class);
-    for (unsigned tag = 0; tag <= XYZ_KIND_HOST_LAST; tag++) {
+    for (unsigned tag = 0; tag < XYZ_HOST_KINDS; tag++) {
         module->engine->handlers[tag] =
             module->engine->trace != NULL ? deliver_unlocked : deliver_untraced;
     }

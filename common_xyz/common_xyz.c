@@ -1,5 +1,4 @@
 #include "common_xyz/common_xyz_private.h"
-#include "engine/observe/report.h"
 
 static xyz_engine_t *engine;
 static unsigned users;
@@ -7,12 +6,6 @@ static unsigned users;
 xyz_engine_t *mca_common_xyz_engine(void)
 {
     return engine;
-}
-
-static void warn(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
-{
-    (void)context;
-    mca_common_xyz_warn(topic, arguments);
 }
 
 xyz_engine_t *mca_common_xyz_acquire(const char *component)
@@ -25,8 +18,8 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component)
     mca_common_xyz_check_names();
     mca_common_xyz_read_config(component, &config);
     xyz_host_t host = {.lookup = mca_common_xyz_lookup,
-                       .fail = mca_common_xyz_fail,
-                       .warn = warn,
+                       .tell = mca_common_xyz_tell,
+                       .log = mca_common_xyz_log,
                        .pack = mca_common_xyz_pack,
                        .unpack = mca_common_xyz_unpack,
                        .pin = mca_common_xyz_pin,
@@ -43,7 +36,7 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component)
                        .keeps_cpu = mca_common_xyz_must_not_yield(),
                        .threads = &opal_uses_threads};
     engine = xyz_engine_create(&host, &config);
-    if (engine->verbs != NULL && config.rendezvous != XYZ_RENDEZVOUS_COPY) {
+    if (engine->parts[XYZ_PART_VERBS] != NULL && config.rendezvous != XYZ_RENDEZVOUS_COPY) {
         mca_common_xyz_rcache_open();
     }
     mca_common_xyz_publish(&engine->address);
@@ -59,9 +52,9 @@ void mca_common_xyz_flush(const opal_proc_t *proc)
 
 static void write_report(FILE *out)
 {
-    xyz_fact_t facts[] = {{"component", engine->tagged != NULL ? "mtl" : "btl"},
+    xyz_fact_t facts[] = {{"component", engine->parts[XYZ_PART_TAGGED] != NULL ? "mtl" : "btl"},
                           {"registration_cache", mca_common_xyz_rcache_is_on() ? "on" : "off"}};
-    xyz_report_write(engine, facts, XYZ_COUNT(facts), out);
+    xyz_engine_report(engine, facts, XYZ_COUNT(facts), out);
 }
 
 void mca_common_xyz_release(void)

@@ -3,7 +3,7 @@
 #define COMMON_XYZ_H
 
 #include "common_xyz/compat/opal.h"
-#include "engine/core/lane.h"
+#include "engine/xyz.h"
 
 #define MCA_COMMON_XYZ_SIZE_FITS(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
 
@@ -74,6 +74,8 @@ XYZ_INLINE xyz_buffer_t mca_common_xyz_buffer(opal_convertor_t *convertor, size_
     if (XYZ_UNLIKELY(opal_convertor_need_buffers(convertor) ||
                      !mca_common_xyz_is_host_data(convertor))) {
         buffer.layout = convertor;
+        buffer.traits = (opal_convertor_need_buffers(convertor) ? XYZ_SCATTERED : 0) |
+                        (mca_common_xyz_is_host_data(convertor) ? 0 : XYZ_ON_DEVICE);
     } else {
         opal_convertor_get_current_pointer(convertor, (void **)&buffer.base);
     }

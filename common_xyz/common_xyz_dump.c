@@ -1,8 +1,6 @@
 /* The dump_signal parameter. Only a thread inside MPI may look at the engine, so the signal leaves
  * a request for the progress loop. If that does not come round, a thread of our own says so. */
 #include "common_xyz/common_xyz_private.h"
-#include "engine/base/system.h"
-#include "engine/observe/report.h"
 
 #include <inttypes.h>
 #include <semaphore.h>
@@ -30,7 +28,7 @@ static void write_state(FILE *out)
     write_title(out);
     fputs(" inside MPI\n", out);
     xyz_lock(engine);
-    xyz_report_state(engine, out);
+    xyz_engine_describe(engine, out);
     xyz_unlock(engine);
 }
 

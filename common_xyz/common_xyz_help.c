@@ -1,6 +1,7 @@
 /* Shows the messages of help-files/help-xyz.txt. They go straight to standard error: Open MPI's
  * own way passes through the launcher, and loses a message when the job is ending. */
 #include "common_xyz/common_xyz_private.h"
+#include "opal/util/output.h"
 #include "opal/util/show_help.h"
 
 #include <errno.h>
@@ -10,14 +11,21 @@
 #define TURN_SECONDS 3
 #define LAST_TURN 4
 
-void mca_common_xyz_warn(const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
+static void show(const xyz_problem_t *problem)
 {
-    const char *const *a = arguments;
+    const char *const *a = problem->arguments;
     opal_show_help_add_dir(XYZ_HELP_DIR);
-    char *text = opal_show_help_string("help-xyz.txt", topic, true, a[0], a[1], a[2], a[3], a[4],
-                                       a[5], a[6], a[7]);
-    fputs(text != NULL ? text : topic, stderr);
+    char *text = opal_show_help_string("help-xyz.txt", problem->topic, true, a[0], a[1], a[2], a[3],
+                                       a[4], a[5], a[6], a[7]);
+    fprintf(stderr, "%s%s", text != NULL ? text : problem->topic,
+            problem->history != NULL ? problem->history : "");
     free(text);
+}
+
+void mca_common_xyz_log(void *context, const char *line)
+{
+    (void)context;
+    opal_output(0, "xyz rank %u: %s", opal_proc_local_get()->proc_name.vpid, line);
 }
 
 void mca_common_xyz_print(void (*write)(FILE *out))
@@ -45,18 +53,21 @@ static void wait_for_turn(void)
     }
 }
 
-void mca_common_xyz_fail(void *context, const char *topic,
-                         const char *const arguments[XYZ_FAIL_ARGUMENTS])
+void mca_common_xyz_fail_now(const xyz_problem_t *problem)
 {
-    (void)context;
-    fflush(stdout);
-    wait_for_turn();
-    mca_common_xyz_fail_now(topic, arguments);
-}
-
-void mca_common_xyz_fail_now(const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
-{
-    mca_common_xyz_warn(topic, arguments);
+    show(problem);
     mca_common_xyz_abort_job();
     _exit(1);
+}
+
+void mca_common_xyz_tell(void *context, const xyz_problem_t *problem)
+{
+    (void)context;
+    if (problem->severity == XYZ_WARNING) {
+        show(problem);
+        return;
+    }
+    fflush(stdout);
+    wait_for_turn();
+    mca_common_xyz_fail_now(problem);
 }

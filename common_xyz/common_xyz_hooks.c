@@ -1,14 +1,11 @@
 /* A cached registration is safe only if every change to the address space is reported. Open MPI's
- * memory hooks do that, with one gap, which is closed here; and another library may displace them,
+ * memory hooks do that, but another library may displace them,
  * so they are tried out before they are trusted. */
 #include "common_xyz/common_xyz_private.h"
-#include "opal/mca/patcher/patcher.h"
 #include "opal/memoryhooks/memory.h"
 
-#include <dlfcn.h>
 #include <malloc.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define HEAP_BLOCKS 64
@@ -80,31 +77,9 @@ static bool are_reported(change_t first, change_t last)
     return all;
 }
 
-/* Open MPI's own hook reports where the pages came from, but not the ones that they replace. */
-static void *report_mremap(void *from, size_t old_length, size_t new_length, int flags, void *to)
+bool mca_common_xyz_hooks_see_half_of_mremap(void)
 {
-    OPAL_PATCHER_BEGIN;
-    if (old_length != 0) {
-        opal_mem_hooks_release_hook(from, old_length, true);
-    }
-    if (flags & MREMAP_FIXED) {
-        opal_mem_hooks_release_hook(to, new_length, true);
-    }
-    void *result = (void *)syscall(SYS_mremap, from, old_length, new_length, flags,
-                                   flags & MREMAP_FIXED ? to : NULL);
-    OPAL_PATCHER_END;
-    return result;
-}
-
-void mca_common_xyz_hooks_complete(void)
-{
-    /* Only over Open MPI's hook: another library's is left alone. */
-    if (opal_patcher != NULL && opal_patcher->patch_address != NULL &&
-        are_reported(MOVE_AWAY, MOVE_AWAY) && !are_reported(MOVE_OVER, MOVE_OVER)) {
-        /* By address, since 5.0 will not patch a symbol twice. */
-        opal_patcher->patch_address((uintptr_t)dlsym(RTLD_NEXT, "mremap"),
-                                    (uintptr_t)report_mremap);
-    }
+    return are_reported(MOVE_AWAY, MOVE_AWAY) && !are_reported(MOVE_OVER, MOVE_OVER);
 }
 
 bool mca_common_xyz_hooks_work(void)

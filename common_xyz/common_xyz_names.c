@@ -116,7 +116,7 @@ void mca_common_xyz_check_names(void)
         !is_checked && OPAL_PROC_MY_NAME.vpid == 0 ? mca_common_xyz_unknown_names() : NULL;
     is_checked = true;
     if (names != NULL) {
-        mca_common_xyz_warn("unknown name", (const char *const[XYZ_FAIL_ARGUMENTS]){names});
+        MCA_COMMON_XYZ_TELL(XYZ_WARNING, "unknown name", names);
         free(names);
     }
 }

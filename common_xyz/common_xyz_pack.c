@@ -12,7 +12,8 @@ typedef struct {
 
 static bool is_strided(const opal_convertor_t *convertor, strided_t *shape)
 {
-    if (!mca_common_xyz_is_host_data(convertor) || convertor->use_desc->used != 1) {
+    if (!XYZ_FAST_PATHS || !mca_common_xyz_is_host_data(convertor) ||
+        convertor->use_desc->used != 1) {
         return false;
     }
     const opal_datatype_t *type = convertor->pDesc;
@@ -34,8 +35,8 @@ XYZ_INLINE void move_blocks(char *packed, char *user, size_t block, ptrdiff_t st
 }
 
 /* The convertor's position is all the state there is; its stack is not kept up. */
-XYZ_INLINE size_t move(opal_convertor_t *convertor, strided_t shape, char *packed, size_t length,
-                       bool pack)
+XYZ_INLINE size_t move_fast(opal_convertor_t *convertor, strided_t shape, char *packed,
+                            size_t length, bool pack)
 {
     length = xyz_min(length, convertor->local_size - convertor->bConverted);
     for (size_t left = length; left != 0;) {
@@ -67,7 +68,7 @@ size_t mca_common_xyz_pack(void *layout, void *to, size_t length)
     uint32_t parts = 1;
     strided_t shape;
     if (is_strided(layout, &shape)) {
-        return move(layout, shape, to, length, true);
+        return move_fast(layout, shape, to, length, true);
     }
     opal_convertor_pack(layout, &part, &parts, &length);
     return length;
@@ -79,7 +80,7 @@ void mca_common_xyz_unpack(void *layout, const void *from, size_t length)
     uint32_t parts = 1;
     strided_t shape;
     if (is_strided(layout, &shape)) {
-        move(layout, shape, part.iov_base, length, false);
+        move_fast(layout, shape, part.iov_base, length, false);
     } else {
         opal_convertor_unpack(layout, &part, &parts, &length);
     }

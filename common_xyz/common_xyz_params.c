@@ -53,8 +53,6 @@ void mca_common_xyz_read_config(const char *component, xyz_config_t *config)
     const char *value;
     const xyz_parameter_t *bad = mca_common_xyz_try_config(config, &value);
     if (bad != NULL) {
-        mca_common_xyz_fail(
-            NULL, "bad parameter",
-            (const char *const[XYZ_FAIL_ARGUMENTS]){component, bad->name, value, bad->allowed});
+        MCA_COMMON_XYZ_TELL(XYZ_FATAL, "bad parameter", component, bad->name, value, bad->allowed);
     }
 }

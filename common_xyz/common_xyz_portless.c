@@ -13,7 +13,7 @@ static void check_portless(const xyz_engine_t *engine, bool has_alternative)
 {
     const xyz_host_t *host = &engine->host;
     unsigned portless = 0;
-    if (engine->verbs != NULL || host->job_ranks <= host->node_ranks) {
+    if (engine->parts[XYZ_PART_VERBS] != NULL || host->job_ranks <= host->node_ranks) {
         return;
     }
     for (uint32_t rank = 0; rank < host->job_ranks; rank++) {
@@ -24,12 +24,14 @@ static void check_portless(const xyz_engine_t *engine, bool has_alternative)
     }
     char count[32];
     snprintf(count, sizeof(count), "%u of %u", portless, host->job_ranks);
-    const char *const arguments[XYZ_FAIL_ARGUMENTS] = {count, host->node_name,
-                                                       engine->address.port_text};
+    xyz_problem_t problem = {.severity = XYZ_WARNING,
+                             .topic = "portless: warn",
+                             .arguments = {count, host->node_name, engine->address.port_text}};
     if (!has_alternative || !engine->config.may_fall_back) {
-        mca_common_xyz_fail_now(has_alternative ? "portless: stop" : "portless: alone", arguments);
+        problem.topic = has_alternative ? "portless: stop" : "portless: alone";
+        mca_common_xyz_fail_now(&problem);
     } else if (portless != host->job_ranks) {
-        mca_common_xyz_warn("portless: warn", arguments);
+        mca_common_xyz_tell(NULL, &problem);
     }
 }
 

@@ -3,13 +3,17 @@
 #define COMMON_XYZ_PRIVATE_H
 
 #include "common_xyz/common_xyz.h"
+#include "opal/mca/rcache/rcache.h"
 
 /* common_xyz_help.c */
-void mca_common_xyz_warn(const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS]);
-XYZ_NORETURN void mca_common_xyz_fail(void *context, const char *topic,
-                                      const char *const arguments[XYZ_FAIL_ARGUMENTS]);
-XYZ_NORETURN void mca_common_xyz_fail_now(const char *topic,
-                                          const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+#define MCA_COMMON_XYZ_TELL(severity, topic, ...) \
+    mca_common_xyz_tell(NULL, &(xyz_problem_t){severity, topic, {__VA_ARGS__}, NULL, NULL})
+
+/* Shows the problem. Unless it is a warning, ends the job, once lower ranks have had their turn to
+ * do so. The second does not wait for them. */
+void mca_common_xyz_tell(void *context, const xyz_problem_t *problem);
+XYZ_NORETURN void mca_common_xyz_fail_now(const xyz_problem_t *problem);
+void mca_common_xyz_log(void *context, const char *line);
 
 /* To standard error in one write, so that ranks' texts do not mingle. */
 void mca_common_xyz_print(void (*write)(FILE *out));
@@ -45,7 +49,7 @@ void mca_common_xyz_gpu_start(bool as_mtl);
 bool mca_common_xyz_is_crowded(void);
 
 /* common_xyz_hooks.c */
-void mca_common_xyz_hooks_complete(void);
+bool mca_common_xyz_hooks_see_half_of_mremap(void);
 bool mca_common_xyz_hooks_work(void);
 bool mca_common_xyz_hooks_see_heap(void); /* false also when it cannot be shown */
 
@@ -60,5 +64,19 @@ void mca_common_xyz_unpin_all(void *context);
 /* common_xyz_pack.c */
 size_t mca_common_xyz_pack(void *layout, void *to, size_t length);
 void mca_common_xyz_unpack(void *layout, const void *from, size_t length);
+
+/* workarounds/mremap_hook.c */
+void mca_common_xyz_replace_mremap_hook(void);
+
+/* workarounds/grdma_releases.c. An entry is watched from its registration to its end, and `place`
+ * is kept for the watch. Call the last before asking the cache for anything. */
+void mca_common_xyz_take_releases(mca_rcache_base_module_t *cache);
+void mca_common_xyz_watch_entry(mca_rcache_base_registration_t *entry, void *base, size_t length,
+                                size_t *place);
+void mca_common_xyz_unwatch_entry(const size_t *place);
+void mca_common_xyz_replay_releases(mca_rcache_base_module_t *cache);
+
+/* workarounds/late_mtl_parameter.c */
+bool mca_common_xyz_is_listed_early(const char *project, const char *framework);
 
 #endif

@@ -1,7 +1,5 @@
 /* Driving the engine from Open MPI's progress loop, and what a rank does when nothing happens. */
 #include "common_xyz/common_xyz_private.h"
-#include "engine/base/system.h"
-#include "engine/core/sleep.h"
 #include "opal/mca/base/mca_base_var.h"
 
 /* Ranks may share CPUs without Open MPI knowing, so a long wait offers the CPU now and then. */

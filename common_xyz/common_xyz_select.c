@@ -29,22 +29,9 @@ const char *mca_common_xyz_selection(const char *framework)
 
 bool mca_common_xyz_is_named(const char *project, const char *framework)
 {
-    int index = mca_base_var_find(project, framework, NULL, NULL);
-    if (index >= 0) {
-        return mca_common_xyz_is_listed(mca_common_xyz_selection(framework));
-    }
-    /* Open MPI 4.1 starts BTLs before the `mtl` variable exists. Registering it for a moment gives
-     * its value, wherever that was set; the framework then registers it anew. */
-    char *value = NULL;
-    index = mca_base_var_register(project, framework, NULL, NULL,
-                                  "Default selection set of components for the framework",
-                                  MCA_BASE_VAR_TYPE_STRING, NULL, 0, MCA_BASE_VAR_FLAG_SETTABLE,
-                                  OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_ALL_EQ, &value);
-    bool named = index >= 0 && mca_common_xyz_is_listed(value);
-    if (index >= 0) {
-        mca_base_var_deregister(index);
-    }
-    return named;
+    return mca_base_var_find(project, framework, NULL, NULL) >= 0
+               ? mca_common_xyz_is_listed(mca_common_xyz_selection(framework))
+               : mca_common_xyz_is_listed_early(project, framework);
 }
 
 /* The PMLs that lose are closed, and their variables go with them. */
@@ -60,13 +47,14 @@ static void warn_if_unused(void)
     const char *btls = mca_common_xyz_selection("btl");
     bool as_btl = mca_common_xyz_is_listed(btls);
     bool as_mtl = mca_common_xyz_is_named("ompi", "mtl");
-    if (!(as_mtl && pml_has_won("cm") && engine != NULL && engine->tagged != NULL)) {
+    if (!(as_mtl && pml_has_won("cm") && engine != NULL &&
+          engine->parts[XYZ_PART_TAGGED] != NULL)) {
         if (as_mtl || !pml_has_won("ob1")) {
-            mca_common_xyz_warn("another pml", (const char *const[XYZ_FAIL_ARGUMENTS]){
-                                                   as_mtl ? "mtl" : "btl", as_mtl ? "cm" : "ob1"});
+            MCA_COMMON_XYZ_TELL(XYZ_WARNING, "another pml", as_mtl ? "mtl" : "btl",
+                                as_mtl ? "cm" : "ob1");
         }
     } else if (!as_btl && btls != NULL && btls[0] != '\0' && btls[0] != '^') {
-        mca_common_xyz_warn("no btl", (const char *const[XYZ_FAIL_ARGUMENTS]){btls, btls});
+        MCA_COMMON_XYZ_TELL(XYZ_WARNING, "no btl", btls, btls);
     }
 }
 

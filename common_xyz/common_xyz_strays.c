@@ -1,7 +1,6 @@
 /* Entries of if_include and if_exclude that match no port of the whole job. One list may serve
  * nodes with different cards, so rank 0 looks at the others' addresses before it speaks. */
 #include "common_xyz/common_xyz_private.h"
-#include "engine/transport/verbs/verbs.h"
 
 static xyz_strays_t strays_of_job(const xyz_engine_t *engine)
 {
@@ -30,8 +29,7 @@ static void warn(const xyz_engine_t *engine, const char *name, const xyz_filter_
     xyz_describe_entries(filter, strays, entries);
     xyz_describe_ports(&all, ports);
     free(all.items);
-    mca_common_xyz_warn("stray entry", (const char *const[XYZ_FAIL_ARGUMENTS]){
-                                           name, entries, engine->address.host, ports});
+    MCA_COMMON_XYZ_TELL(XYZ_WARNING, "stray entry", name, entries, engine->address.host, ports);
 }
 
 void mca_common_xyz_check_port_lists(const xyz_engine_t *engine)

@@ -6,7 +6,6 @@
 
 #include "common_xyz/common_xyz.h"
 #include "common_xyz/workarounds/workarounds.h"
-#include "engine/protocol/tagged/inline.h"
 
 /* cm makes room for this at the end of each of its requests. */
 typedef struct {
@@ -33,7 +32,7 @@ typedef struct {
     mca_mtl_base_module_t super;
     xyz_engine_t *engine;
     bool has_patched_pml;
-    ompi_communicator_t *failed[MCA_MTL_XYZ_FAILED_MAX]; /* see mtl_xyz_handler.c */
+    ompi_communicator_t *failed[MCA_MTL_XYZ_FAILED_MAX]; /* see workarounds/freed_error_handler.c */
 } mca_mtl_xyz_module_t;
 
 extern __attribute__((visibility("hidden"))) mca_mtl_xyz_module_t mca_mtl_xyz;
@@ -49,21 +48,22 @@ void mca_mtl_xyz_open(xyz_engine_t *engine);
 void mca_mtl_xyz_open_sends(mca_mtl_base_module_t *mtl);
 void mca_mtl_xyz_open_receives(mca_mtl_base_module_t *mtl);
 
-/* mtl_xyz_guard.c. A send is guarded if it may complete on another thread than its owner's,
- * or is persistent and holds a datatype. Each `take` is called once, after the PML is chosen. */
+/* workarounds/cm_send_end.c. A send is guarded if it may complete on another thread than its
+ * owner's, or is persistent and holds a datatype. Each `take` is called once, after the PML is
+ * chosen. */
 void mca_mtl_xyz_take_persistent_sends(void);
 void mca_mtl_xyz_guard(ompi_request_t *request);
 void mca_mtl_xyz_complete_send(mca_mtl_request_t *request); /* within the call that starts it */
 void mca_mtl_xyz_complete_guarded(mca_mtl_request_t *request);
 
-/* mtl_xyz_orphans.c */
+/* workarounds/cm_freed_receive.c */
 void mca_mtl_xyz_take_receive_requests(void);
 void mca_mtl_xyz_free_orphans(void); /* some of those that have completed */
 
-/* mtl_xyz_handler.c */
+/* workarounds/freed_error_handler.c */
 XYZ_RARE void mca_mtl_xyz_keep_for_handler(ompi_communicator_t *comm);
 
-/* mtl_xyz_direct.c */
+/* workarounds/cm_overhead.c */
 void mca_mtl_xyz_take_plain_calls(void);
 void mca_mtl_xyz_free_spares(void);
 
@@ -74,16 +74,16 @@ XYZ_INLINE mca_mtl_xyz_destination_t *mca_mtl_xyz_destination(const ompi_communi
     return &mca_mtl_xyz_destinations[index];
 }
 
-/* The way of a short message to a recent destination. False if it must take the other. */
-XYZ_INLINE bool mca_mtl_xyz_send_now(const ompi_communicator_t *comm, int dest, int tag,
-                                     xyz_buffer_t buffer, mca_pml_base_send_mode_t mode)
+/* Sends a short message to a recent destination at once. False if it needs a request. */
+XYZ_INLINE bool mca_mtl_xyz_send_fast(const ompi_communicator_t *comm, int dest, int tag,
+                                      xyz_buffer_t buffer, mca_pml_base_send_mode_t mode)
 {
     xyz_engine_t *engine = mca_mtl_xyz.engine;
     const mca_mtl_xyz_destination_t *known = mca_mtl_xyz_destination(comm, dest);
     xyz_lock(engine);
     bool gone = mode != MCA_PML_BASE_SEND_SYNCHRONOUS && known->comm == comm &&
                 known->dest == dest &&
-                xyz_tagged_send_now(known->peer, (xyz_envelope_t){known->origin, tag}, buffer);
+                xyz_tagged_send_fast(known->peer, (xyz_envelope_t){known->origin, tag}, buffer);
     xyz_unlock(engine);
     return gone;
 }

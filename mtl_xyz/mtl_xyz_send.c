@@ -9,7 +9,7 @@ typedef struct {
 XYZ_INLINE xyz_buffer_t buffer_of(opal_convertor_t *convertor)
 {
     if (XYZ_LIKELY(!(convertor->flags & CONVERTOR_SEND))) {
-        return (xyz_buffer_t){.base = (char *)convertor->pBaseBuf, .length = convertor->local_size};
+        return xyz_plain(convertor->pBaseBuf, convertor->local_size);
     }
     return mca_common_xyz_buffer(convertor, convertor->local_size);
 }
@@ -43,7 +43,7 @@ static int send_and_wait(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, 
                          opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
 {
     (void)mtl;
-    if (!mca_mtl_xyz_send_now(comm, dest, tag, buffer_of(convertor), mode)) {
+    if (!mca_mtl_xyz_send_fast(comm, dest, tag, buffer_of(convertor), mode)) {
         blocking_t blocking;
         atomic_init(&blocking.finished, false);
         start(&blocking.send, wake, comm, dest, tag, convertor, mode);
@@ -68,7 +68,7 @@ static int send_request(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, i
     (void)mtl, (void)blocking;
     mca_mtl_xyz_request_t *request = (mca_mtl_xyz_request_t *)base;
     base->ompi_req->req_status.MPI_ERROR = OMPI_SUCCESS;
-    if (XYZ_LIKELY(mca_mtl_xyz_send_now(comm, dest, tag, buffer_of(convertor), mode))) {
+    if (XYZ_LIKELY(mca_mtl_xyz_send_fast(comm, dest, tag, buffer_of(convertor), mode))) {
         mca_mtl_xyz_complete_send(base);
         return OMPI_SUCCESS;
     }

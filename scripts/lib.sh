@@ -1,11 +1,12 @@
 # shellcheck shell=bash disable=SC2034 # the scripts that source this use its variables
 # What the scripts share.
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-prefix=$top/build/prefix
+release=$top/build/release # as users build it, with no assertions
 guest_kernel=$top/build/guest-kernel
 build_packages=(autoconf automake gcc libc6-dev libhwloc-dev libibverbs-dev libopenmpi-dev
     libpmix-dev librdmacm-dev libtool make openmpi-bin ibverbs-providers pkg-config python3
     valgrind)
+test_packages=("${build_packages[@]}" iproute2 python3-pytest util-linux)
 export PYTHONDONTWRITEBYTECODE=1
 
 as_root() {
@@ -42,12 +43,30 @@ need_configure() {
     [[ -x $top/configure ]] || quietly "$top/autogen.pl"
 }
 
-# Builds the checkout in build/, and installs it under build/prefix.
-build_here() {
-    mkdir -p "$top/build/objects"
+# build_in FOLDER OPTION...: builds the checkout in FOLDER/objects, and installs it in FOLDER/prefix.
+build_in() {
+    local objects=$1/objects options=(--prefix="$1/prefix" --with-xyz-verbs "${@:2}")
+    mkdir -p "$objects"
     need_configure
-    (cd "$top/build/objects" && quietly "$top/configure" --prefix="$prefix" --with-xyz-verbs "$@")
-    quietly make -C "$top/build/objects" -j"$(nproc)" install
+    if [[ $("$objects/config.status" --config 2>/dev/null | xargs) != "${options[*]}" ]]; then
+        (cd "$objects" && quietly "$top/configure" "${options[@]}" && quietly make clean)
+    fi
+    quietly make -C "$objects" -j"$(nproc)" install
+}
+
+build_soft_device() {
+    cc -O2 -g -D_GNU_SOURCE -shared -fPIC -pthread -fvisibility=default -Wl,-Bsymbolic "$@" \
+        "$top"/tests/soft/*.c -o "$top/build/libsoft.so"
+}
+
+# Lists the failed tests of a log, counts them all, and fails if any did.
+tally() {
+    local passed failed
+    passed=$(grep -ac '::.* PASSED *$' "$1" || true)
+    failed=$(grep -acE '::.* (FAILED|ERROR) *$' "$1" || true)
+    grep -aE '::.* (FAILED|ERROR) *$' "$1" | sed 's/ [A-Z]* *$/ has failed/' || true
+    echo "$passed passed, $failed failed"
+    ((failed == 0 && passed != 0))
 }
 
 # apt-get with lists of its own in the current folder, which leaves the system's alone.

@@ -4,8 +4,6 @@
 
 #include "common_xyz/common_xyz.h"
 
-#include <setjmp.h>
-
 /* output.c. A section is a list of rows: a table for people, or with --json an array of objects. */
 extern bool info_is_json;
 void info_begin(const char *host);
@@ -20,9 +18,8 @@ __attribute__((format(printf, 3, 4))) void info_finding(const char *name, const 
                                                         const char *format, ...);
 extern unsigned info_problems;
 
-/* trial.c. An engine whose failure jumps to `info_failure`, and leaves its cause in `info_cause`.
- */
-extern jmp_buf info_failure;
+/* trial.c. An engine that goes on when it loses a peer. That, or a failure to start, for which NULL
+ * is returned, leaves its cause in `info_cause`. */
 extern char info_cause[512];
 xyz_engine_t *info_engine(const xyz_config_t *config, xyz_name_t name, const char *node_name,
                           bool (*lookup)(void *, xyz_name_t, xyz_address_t *));

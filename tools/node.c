@@ -1,6 +1,4 @@
 /* The node's ports, and what else decides how fast xyz can be there. */
-#include "engine/transport/verbs/device/plan.h"
-#include "engine/transport/verbs/verbs.h"
 #include "tools/info.h"
 
 #include <sys/prctl.h>
@@ -84,7 +82,7 @@ static bool show_ports(const xyz_engine_t *engine)
         show_port(&engine->address.network, &all, chosen[0], &all.items[i]);
     }
     info_section("findings", "Findings");
-    if (engine->verbs != NULL) {
+    if (engine->parts[XYZ_PART_VERBS] != NULL) {
         info_finding("rdma", NULL, "%s%s", engine->address.port_text,
                      engine->address.network.rails[0].software ? ", a software device" : "");
     } else {
@@ -147,14 +145,13 @@ static void show_attach(const xyz_config_t *config)
 
 static void show_module(const xyz_engine_t *engine)
 {
-    for (size_t i = 0; i < XYZ_COUNT(engine->choices) && engine->choices[i].what != NULL; i++) {
-        if (strcmp(engine->choices[i].what, "kernel module") == 0) {
-            info_finding("kernel_module",
-                         "put the user in the group that owns /dev/xyz_rv and install this xyz's "
-                         "module, or unload it",
-                         "it is loaded, but %s", engine->choices[i].reason);
-            return;
-        }
+    const char *fault = xyz_choices_reason(&engine->choices, "kernel module");
+    if (fault != NULL) {
+        info_finding("kernel_module",
+                     "put the user in the group that owns /dev/xyz_rv and install this xyz's "
+                     "module, or unload it",
+                     "it is loaded, but %s", fault);
+        return;
     }
     info_finding("kernel_module", NULL,
                  engine->address.network.kernel.max_length != 0 ? "xyz_rv carries large messages"
@@ -162,23 +159,15 @@ static void show_module(const xyz_engine_t *engine)
                                                     : "xyz_rv is not loaded, and need not be");
 }
 
-static xyz_engine_t *try_to_start(const xyz_config_t *config, const char *host)
-{
-    if (setjmp(info_failure) != 0) {
-        return NULL;
-    }
-    return info_engine(config, 0, host, NULL);
-}
-
 void info_node(const xyz_config_t *config, const char *host)
 {
     xyz_config_t lenient = *config;
-    xyz_engine_t *engine = try_to_start(config, host);
+    xyz_engine_t *engine = info_engine(config, 0, host, NULL);
     bool starts = engine != NULL;
     if (!starts) { /* the ports can still be listed */
         lenient.rendezvous = XYZ_RENDEZVOUS_AUTO;
         lenient.transports = 0;
-        engine = try_to_start(&lenient, host);
+        engine = info_engine(&lenient, 0, host, NULL);
     }
     if (engine == NULL) {
         info_section("findings", "Findings");

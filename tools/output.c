@@ -1,4 +1,3 @@
-#include "engine/observe/report.h"
 #include "tools/info.h"
 
 #include <stdarg.h>

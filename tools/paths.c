@@ -1,8 +1,6 @@
 /* --check: the first rank of each node tries every other node, in rounds of disjoint pairs. Each
- * round has a new engine, since one that has failed cannot go on. Ranks talk only through the
- * launcher, so the check works whatever is wrong with the network. */
-#include "engine/base/system.h"
-#include "engine/transport/verbs/verbs.h"
+ * round has a new engine, so that what one round has learnt does not sway the next. Ranks talk only
+ * through the launcher, so the check works whatever is wrong with the network. */
 #include "tools/info.h"
 
 #include <mpi.h>
@@ -29,7 +27,6 @@ typedef struct {
 static char address_key[48];
 static xyz_engine_t *engine;
 static unsigned arrivals;
-static uint64_t deadline;
 static unsigned char payload[XYZ_EAGER_MAX];
 
 static bool lookup(void *context, xyz_name_t name, xyz_address_t *address)
@@ -42,43 +39,40 @@ static void arrive(xyz_peer_t *peer, unsigned kind, const void *data, size_t len
 {
     (void)kind;
     if (length > sizeof(payload) || memcmp(data, payload, length) != 0) {
-        xyz_peer_fail_packet(peer, "wrong bytes");
+        xyz_peer_lose(peer, "bad packet", "wrong bytes", NULL, NULL);
     }
     arrivals++;
 }
 
-static void progress(void)
+/* False once the peer is lost, with the cause in info_cause. */
+static bool await(xyz_peer_t *peer, unsigned count)
 {
-    if (xyz_engine_progress(engine) == 0) {
-        sched_yield();
+    uint64_t deadline = xyz_milliseconds() + (uint64_t)MOST_SECONDS * 3000;
+    while (arrivals < count && !peer->has_ended) {
+        if (xyz_engine_progress(engine) == 0) {
+            sched_yield();
+        }
+        if (xyz_milliseconds() > deadline) {
+            snprintf(info_cause, sizeof(info_cause), "the other side gave up");
+            xyz_peer_end(peer);
+        }
     }
-    if (xyz_milliseconds() > deadline) {
-        snprintf(info_cause, sizeof(info_cause), "the other side gave up");
-        longjmp(info_failure, 1);
-    }
-}
-
-static void await(unsigned count)
-{
-    while (arrivals < count) {
-        progress();
-    }
+    return !peer->has_ended;
 }
 
 /* Both start with a long message, so both notice a path that is dead or passes only short ones. */
 static void measure(xyz_peer_t *peer, bool leads, result_t *result)
 {
-    xyz_lane_post(peer, KIND, payload, sizeof(payload));
-    await(1);
     uint64_t start = 0;
-    for (unsigned trip = 1; trip <= 2 * ROUND_TRIPS; trip++) {
+    xyz_lane_post(peer, KIND, payload, sizeof(payload));
+    for (unsigned trip = 1; trip <= 2 * ROUND_TRIPS && await(peer, leads ? trip : trip + 1);
+         trip++) {
         start = trip == ROUND_TRIPS + 1 ? xyz_nanoseconds() : start;
-        await(leads ? trip : trip + 1);
         xyz_lane_post(peer, KIND, payload, 8);
-        deadline = xyz_milliseconds() + (uint64_t)MOST_SECONDS * 3000;
     }
-    await(2 * ROUND_TRIPS + 1);
-    result->microseconds = (double)(xyz_nanoseconds() - start) / 2000 / ROUND_TRIPS;
+    if (await(peer, 2 * ROUND_TRIPS + 1)) {
+        result->microseconds = (double)(xyz_nanoseconds() - start) / 2000 / ROUND_TRIPS;
+    }
 }
 
 static void try_peer(xyz_name_t name, result_t *result)
@@ -89,11 +83,9 @@ static void try_peer(xyz_name_t name, result_t *result)
     memcpy(result->here, engine->address.port_text, sizeof(result->here));
     memcpy(result->there, there.port_text, sizeof(result->there));
     arrivals = 0;
-    deadline = xyz_milliseconds() + (uint64_t)MOST_SECONDS * 3000;
-    if (setjmp(info_failure) == 0) {
-        measure(peer, engine->host.name < name, result);
-        xyz_engine_drain(engine);
-    } else {
+    measure(peer, engine->host.name < name, result);
+    xyz_engine_drain(engine);
+    if (peer->has_ended) {
         memcpy(result->failure, info_cause, sizeof(info_cause));
     }
     if (peer->reachable) {
@@ -105,9 +97,8 @@ static void try_peer(xyz_name_t name, result_t *result)
 static void start_engine(const xyz_config_t *config, xyz_name_t name, const char *host,
                          xyz_address_t *address)
 {
-    engine = NULL;
-    if (setjmp(info_failure) == 0) {
-        engine = info_engine(config, name, host, lookup);
+    engine = info_engine(config, name, host, lookup);
+    if (engine != NULL) {
         engine->handlers[KIND] = arrive;
         *address = engine->address;
     } else {

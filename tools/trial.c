@@ -1,19 +1,28 @@
 #include "tools/info.h"
 
-jmp_buf info_failure;
 char info_cause[512];
 
-static void fail(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
+static void tell(void *context, const xyz_problem_t *problem)
 {
     (void)context;
-    if (strcmp(topic, "no reply") == 0) {
+    const char *const *arguments = problem->arguments;
+    if (strcmp(problem->topic, "no reply") == 0) {
         snprintf(info_cause, sizeof(info_cause), "no reply in %s s", arguments[4]);
     } else { /* the last detail; one about a peer comes before its two ports */
-        size_t last = arguments[6] != NULL ? 4 : arguments[3] != NULL ? 3 : arguments[1] != NULL;
-        snprintf(info_cause, sizeof(info_cause), "%s: %s", topic,
+        size_t last = problem->peer != NULL ? 4 : arguments[3] != NULL ? 3 : arguments[1] != NULL;
+        snprintf(info_cause, sizeof(info_cause), "%s: %s", problem->topic,
                  arguments[last] != NULL ? arguments[last] : "");
     }
-    longjmp(info_failure, 1);
+    if (problem->severity == XYZ_FATAL) {
+        fprintf(stderr, "xyz-info: %s\n", info_cause);
+        exit(1);
+    }
+}
+
+static void log_line(void *context, const char *line)
+{
+    (void)context;
+    fprintf(stderr, "xyz-info: %s\n", line);
 }
 
 static void unpin_nothing(void *context)
@@ -28,7 +37,8 @@ xyz_engine_t *info_engine(const xyz_config_t *config, xyz_name_t name, const cha
     xyz_config_t quiet = *config;
     quiet.trace[0] = '\0';
     xyz_host_t host = {.lookup = lookup,
-                       .fail = fail,
+                       .tell = tell,
+                       .log = log_line,
                        .unpin_all = unpin_nothing,
                        .distance = mca_common_xyz_device_distance,
                        .name = name,

@@ -75,8 +75,7 @@ void mca_common_xyz_gpu_start(bool as_mtl)
         start_cuda();
     }
     if (opal_cuda_support && as_mtl) { /* cm's contiguous sends never ask */
-        mca_common_xyz_fail(NULL, "cuda",
-                            (const char *const[XYZ_FAIL_ARGUMENTS]){opal_process_info.nodename});
+        MCA_COMMON_XYZ_TELL(XYZ_FATAL, "cuda", opal_process_info.nodename);
     }
 }
 

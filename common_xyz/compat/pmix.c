@@ -21,8 +21,7 @@ void mca_common_xyz_put(const char *key, const void *data, size_t length)
     int status;
     OPAL_MODEX_SEND_STRING(status, SCOPE, (char *)key, (void *)data, length);
     if (status != 0) {
-        mca_common_xyz_fail(NULL, "cannot publish",
-                            (const char *const[XYZ_FAIL_ARGUMENTS]){opal_process_info.nodename});
+        MCA_COMMON_XYZ_TELL(XYZ_FATAL, "cannot publish", opal_process_info.nodename);
     }
 }
 

@@ -2,6 +2,7 @@
 #ifndef XYZ_BASE_H
 #define XYZ_BASE_H
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -15,6 +16,16 @@
 #define XYZ_NORETURN __attribute__((noreturn, cold))
 #define XYZ_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define XYZ_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Stands under each structure that travels between ranks, so that a change to it is noticed. */
+#define XYZ_WIRE_SIZE(type, bytes) \
+    _Static_assert(sizeof(type) == (bytes), #type " travels: raise XYZ_WIRE_VERSION")
+
+/* A function whose name ends in `_fast` is a twin of the general path: it does the same for the
+ * commonest case, in fewer instructions. `configure --disable-fast-paths` turns them all off. */
+#ifndef XYZ_FAST_PATHS
+#define XYZ_FAST_PATHS 1
+#endif
 
 #define XYZ_KIB ((size_t)1024)
 #define XYZ_MIB (1024 * XYZ_KIB)
@@ -33,54 +44,6 @@ static inline size_t xyz_max(size_t a, size_t b)
 static inline bool xyz_within(uint64_t start, uint64_t length, uint64_t base, uint64_t size)
 {
     return start >= base && length <= size && start - base <= size - length;
-}
-
-XYZ_INLINE void xyz_copy_ends(char *to, const char *from, size_t length, size_t width)
-{
-    memcpy(to, from, width);
-    memcpy(to + length - width, from + length - width, width);
-}
-
-/* From about 2 KiB on, glibc copies with `rep movsb`, which on AMD's CPUs takes up to twice as long
- * when the lines are in another core's cache. */
-static inline void xyz_copy_long(char *to, const char *from, size_t length)
-{
-    for (size_t done = 0; done < length; done += 2 * XYZ_KIB) {
-        size_t piece = xyz_min(length - done, 2 * XYZ_KIB);
-        __asm__("" : "+r"(piece)); /* or the compiler, knowing the bound, uses that instruction */
-        memcpy(to + done, from + done, piece);
-    }
-}
-
-#define XYZ_COPY_SHORT 64
-
-/* For at most XYZ_COPY_SHORT bytes: makes no call, and takes NULL at 0. */
-XYZ_INLINE void xyz_copy_short(void *to, const void *from, size_t length)
-{
-    if (length > 16) {
-        if (length > 32) {
-            xyz_copy_ends(to, from, length, 32);
-        } else {
-            xyz_copy_ends(to, from, length, 16);
-        }
-    } else if (length >= 8) {
-        xyz_copy_ends(to, from, length, 8);
-    } else if (length >= 4) {
-        xyz_copy_ends(to, from, length, 4);
-    } else if (length >= 2) {
-        xyz_copy_ends(to, from, length, 2);
-    } else if (length == 1) {
-        *(char *)to = *(const char *)from;
-    }
-}
-
-XYZ_INLINE void xyz_copy(void *to, const void *from, size_t length)
-{
-    if (length <= XYZ_COPY_SHORT) {
-        xyz_copy_short(to, from, length);
-    } else {
-        xyz_copy_long(to, from, length);
-    }
 }
 
 #endif

@@ -41,9 +41,20 @@ void *xyz_ids_find(const xyz_ids_t *ids, xyz_id_type_t type, xyz_id_t id)
     return entry->type == type && entry->generation == id >> 32 ? entry->object : NULL;
 }
 
+xyz_id_t xyz_ids_next(const xyz_ids_t *ids, xyz_id_type_t type, xyz_id_t id)
+{
+    for (uint32_t index = id != 0 ? (uint32_t)id + 1 : 0; index < ids->size; index++) {
+        if (ids->entries[index].type == type) {
+            return (uint64_t)ids->entries[index].generation << 32 | index;
+        }
+    }
+    return 0;
+}
+
 void xyz_ids_remove(xyz_ids_t *ids, xyz_id_t id)
 {
     xyz_id_entry_t *entry = &ids->entries[(uint32_t)id];
+    assert(entry->type != XYZ_ID_FREE && entry->generation == id >> 32);
     entry->type = XYZ_ID_FREE;
     entry->next_free = ids->first_free;
     ids->first_free = (uint32_t)id;

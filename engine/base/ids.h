@@ -34,6 +34,9 @@ typedef struct {
 /* Zero when memory runs out. */
 xyz_id_t xyz_ids_add(xyz_ids_t *ids, xyz_id_type_t type, void *object);
 void *xyz_ids_find(const xyz_ids_t *ids, xyz_id_type_t type, xyz_id_t id);
+
+/* The next id of that type after `id`, which may be 0 or have been removed; 0 at the end. */
+xyz_id_t xyz_ids_next(const xyz_ids_t *ids, xyz_id_type_t type, xyz_id_t id);
 void xyz_ids_remove(xyz_ids_t *ids, xyz_id_t id);
 void xyz_ids_clear(xyz_ids_t *ids);
 

@@ -30,6 +30,7 @@ bool xyz_map_add(xyz_map_t *map, void *object)
     if (8 * map->used >= 5 * map->size && !grow(map)) {
         return false;
     }
+    assert(xyz_map_get(map, *(const uint64_t *)object) == NULL);
     place(map, object);
     return true;
 }

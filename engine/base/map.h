@@ -27,6 +27,22 @@ static inline void *xyz_map_get(const xyz_map_t *map, uint64_t key)
     return map->size != 0 ? *xyz_map_cell(map, key) : NULL;
 }
 
+/* The first object at or after that cell, which it moves past; NULL at the end. */
+static inline void *xyz_map_next(const xyz_map_t *map, size_t *cell)
+{
+    while (*cell < map->size && map->cells[*cell] == NULL) {
+        ++*cell;
+    }
+    return *cell < map->size ? map->cells[(*cell)++] : NULL;
+}
+
+/* The loop's body must not add or remove objects, nor use `break`. */
+// NOLINTBEGIN(bugprone-macro-parentheses): one argument is a type
+#define XYZ_EACH_IN_MAP(type, object, map) \
+    for (size_t object##_cell = 0; object##_cell < (map)->size;) \
+        for (type * object; (object = xyz_map_next(map, &object##_cell)) != NULL;)
+// NOLINTEND(bugprone-macro-parentheses)
+
 /* Adds an object whose key is not yet there. False when memory runs out. */
 bool xyz_map_add(xyz_map_t *map, void *object);
 

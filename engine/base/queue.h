@@ -64,6 +64,7 @@ static inline void xyz_queue_remove(xyz_queue_t *queue, xyz_node_t *node)
 {
     xyz_node_t *before = NULL;
     for (xyz_node_t *at = queue->first; at != node; at = at->next) {
+        assert(at != NULL);
         before = at;
     }
     *(before != NULL ? &before->next : &queue->first) = node->next;

@@ -4,6 +4,7 @@ typedef struct {
     xyz_id_t id;
     uint64_t old;
 } result_t;
+XYZ_WIRE_SIZE(result_t, 16);
 
 static uint64_t new_value(const xyz_atomic_request_t *request, uint64_t old)
 {
@@ -71,18 +72,40 @@ static void on_result(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
                atomic->width);
     }
     xyz_ids_remove(&peer->engine->ids, result.id);
-    xyz_complete(peer->engine, &atomic->done);
+    xyz_complete(peer->engine, &atomic->done, XYZ_OK);
 }
 
 void xyz_atomic_start(xyz_peer_t *peer, xyz_atomic_t *atomic, xyz_atomic_request_t request)
 {
+    if (peer->has_ended) {
+        xyz_complete(peer->engine, &atomic->done, XYZ_PEER_ENDED);
+        return;
+    }
+    atomic->peer = peer;
     atomic->width = request.width;
     request.id = xyz_id_add(peer->engine, XYZ_ID_ATOMIC, atomic);
     xyz_lane_post(peer, XYZ_KIND_ATOMIC, &request, sizeof(request));
 }
 
+static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
+{
+    xyz_ids_t *ids = &part->engine->ids;
+    for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_ATOMIC, id)) != 0;) {
+        xyz_atomic_t *atomic = xyz_ids_find(ids, XYZ_ID_ATOMIC, id);
+        if (atomic->peer == peer) {
+            xyz_ids_remove(ids, id);
+            xyz_complete(part->engine, &atomic->done, XYZ_PEER_ENDED);
+        }
+    }
+}
+
 void xyz_atomic_open(xyz_engine_t *engine)
 {
-    engine->handlers[XYZ_KIND_ATOMIC] = on_request;
-    engine->handlers[XYZ_KIND_ATOMIC_RESULT] = on_result;
+    static const xyz_handler_t handlers[] = {
+        [XYZ_OWN_KIND(XYZ_KIND_ATOMIC)] = on_request,
+        [XYZ_OWN_KIND(XYZ_KIND_ATOMIC_RESULT)] = on_result,
+    };
+    xyz_part_t *part = xyz_alloc(engine, sizeof(*part));
+    *part = (xyz_part_t){.end_peer = end_peer, .close = xyz_part_free};
+    xyz_engine_add(engine, XYZ_PART_ATOMIC, part, handlers, XYZ_COUNT(handlers));
 }

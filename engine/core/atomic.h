@@ -5,6 +5,8 @@
 
 #include "engine/core/region.h"
 
+enum { XYZ_KIND_ATOMIC = XYZ_FIRST_KIND(XYZ_PART_ATOMIC), XYZ_KIND_ATOMIC_RESULT };
+
 typedef enum {
     XYZ_ATOMIC_ADD,
     XYZ_ATOMIC_AND,
@@ -24,10 +26,12 @@ typedef struct {
     uint32_t operation;
     uint32_t width; /* 4 or 8 bytes */
 } xyz_atomic_request_t;
+XYZ_WIRE_SIZE(xyz_atomic_request_t, 48);
 
 typedef struct {
     xyz_done_t done;
     void *result; /* takes the old value; may be NULL */
+    xyz_peer_t *peer;
     uint32_t width;
 } xyz_atomic_t;
 

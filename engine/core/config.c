@@ -287,6 +287,11 @@ static bool read_report(xyz_config_t *config, char *text)
     return index >= 0;
 }
 
+static bool read_verbose(xyz_config_t *config, char *text)
+{
+    return read_unsigned(text, 0, 9, &config->verbose);
+}
+
 #define FILTER_ALLOWED \
     "a comma-separated list of up to 16 devices (mlx5_0), ports (mlx5_0:1), network interfaces " \
     "(eth2) or subnets (10.1.0.0/16)"
@@ -342,6 +347,10 @@ const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS] = {
      "a folder's path of up to 1023 bytes", read_trace},
     {"report", "none", 2, "At the end, each rank prints its paths and counters to standard error",
      "none, text or json", read_report},
+    {"verbose", "0", 3,
+     "What each rank logs: from 1 its choices at start-up, from 3 its peers, from 5 each change of "
+     "an endpoint's state, from 7 each probe",
+     "a whole number from 0 to 9", read_verbose},
 };
 
 bool xyz_config_set(xyz_config_t *config, const xyz_parameter_t *parameter, const char *text)

@@ -53,6 +53,7 @@ typedef struct {
     bool may_fall_back;
     bool sleeps;
     int dump_signal; /* or 0 */
+    unsigned verbose;
     xyz_report_t report;
     char trace[XYZ_TEXT_MAX]; /* a folder, or empty */
 } xyz_config_t;
@@ -66,7 +67,7 @@ typedef struct {
     bool (*read)(xyz_config_t *config, char *text);
 } xyz_parameter_t;
 
-#define XYZ_PARAMETERS 19
+#define XYZ_PARAMETERS 20
 extern const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS];
 
 /* The names of a set of XYZ_TRANSPORT_*, with commas between. */

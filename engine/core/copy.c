@@ -11,6 +11,7 @@ typedef struct {
     uint64_t offset;
     uint64_t end;
 } range_t;
+XYZ_WIRE_SIZE(range_t, 32);
 
 /* The owner's side of a get. */
 typedef struct {
@@ -25,7 +26,7 @@ static xyz_resume_t stream(xyz_peer_t *peer, xyz_message_t message, xyz_buffer_t
     for (unsigned sent = 0; rest.length != 0; sent++) {
         message.body = xyz_buffer_part(&rest, 0, xyz_min(rest.length, peer->fragment));
         if (sent == FRAGMENTS_PER_TURN || !peer->send(peer, &message)) {
-            return sent != 0 ? XYZ_YIELDED : XYZ_BLOCKED;
+            return sent != 0 ? XYZ_YIELDED : XYZ_LANE_FULL;
         }
         if (message.body.length == 0) {
             xyz_peer_fail_packet(peer, "a request that ends inside an element of a datatype");
@@ -40,6 +41,10 @@ static xyz_resume_t resume_source(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
     source_t *source = XYZ_OWNER(waiter, source_t, waiter);
     range_t *range = &source->range;
+    if (peer->has_ended) { /* its region may be gone */
+        free(source);
+        return XYZ_SENT;
+    }
     const xyz_region_t *region = xyz_region_check(
         peer, range->region, range->offset, range->end - range->offset, XYZ_ACCESS_REMOTE_READ);
     xyz_message_t message = {.kind = XYZ_KIND_COPY_GET_DATA,
@@ -54,9 +59,19 @@ static xyz_resume_t resume_source(xyz_waiter_t *waiter, xyz_peer_t *peer)
     return result;
 }
 
+static void finish(xyz_transfer_t *transfer, xyz_status_t status)
+{
+    xyz_ids_remove(&transfer->peer->engine->ids, transfer->id);
+    xyz_transfer_finish(transfer, status);
+}
+
 static xyz_resume_t resume_put(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
     xyz_transfer_t *transfer = XYZ_OWNER(waiter, xyz_transfer_t, waiter);
+    if (peer->has_ended) {
+        finish(transfer, XYZ_PEER_ENDED);
+        return XYZ_SENT;
+    }
     xyz_buffer_t rest =
         xyz_buffer_part(&transfer->local, transfer->moved, transfer->length - transfer->moved);
     range_t range = {transfer->id, transfer->remote.id, transfer->offset + transfer->moved,
@@ -71,6 +86,11 @@ static xyz_resume_t resume_put(xyz_waiter_t *waiter, xyz_peer_t *peer)
 void xyz_copy_start(xyz_transfer_t *transfer, size_t skip)
 {
     xyz_peer_t *peer = transfer->peer;
+    assert(skip < transfer->length);
+    if (peer->has_ended) {
+        xyz_transfer_finish(transfer, XYZ_PEER_ENDED);
+        return;
+    }
     transfer->id = xyz_id_add(peer->engine, XYZ_ID_TRANSFER, transfer);
     transfer->moved = skip;
     peer->engine->counters.copy_bytes += transfer->length - skip;
@@ -111,8 +131,7 @@ static void on_answer(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
                      (const char *)data + sizeof(id), length);
     transfer->moved += length;
     if (transfer->moved == transfer->length) {
-        xyz_ids_remove(&peer->engine->ids, id);
-        xyz_transfer_finish(transfer);
+        finish(transfer, XYZ_OK);
     }
 }
 
@@ -130,10 +149,27 @@ static void on_put_data(xyz_peer_t *peer, unsigned kind, const void *data, size_
     }
 }
 
+/* A put that is still in the backlog ends itself there. */
+static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
+{
+    const xyz_ids_t *ids = &part->engine->ids;
+    for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_TRANSFER, id)) != 0;) {
+        xyz_transfer_t *transfer = xyz_ids_find(ids, XYZ_ID_TRANSFER, id);
+        if (transfer->peer == peer && (!transfer->is_put || transfer->moved == transfer->length)) {
+            finish(transfer, XYZ_PEER_ENDED);
+        }
+    }
+}
+
 void xyz_copy_open(xyz_engine_t *engine)
 {
-    engine->handlers[XYZ_KIND_COPY_GET] = on_get;
-    engine->handlers[XYZ_KIND_COPY_GET_DATA] = on_answer;
-    engine->handlers[XYZ_KIND_COPY_PUT_DATA] = on_put_data;
-    engine->handlers[XYZ_KIND_COPY_PUT_DONE] = on_answer;
+    static const xyz_handler_t handlers[] = {
+        [XYZ_OWN_KIND(XYZ_KIND_COPY_GET)] = on_get,
+        [XYZ_OWN_KIND(XYZ_KIND_COPY_GET_DATA)] = on_answer,
+        [XYZ_OWN_KIND(XYZ_KIND_COPY_PUT_DATA)] = on_put_data,
+        [XYZ_OWN_KIND(XYZ_KIND_COPY_PUT_DONE)] = on_answer,
+    };
+    xyz_part_t *part = xyz_alloc(engine, sizeof(*part));
+    *part = (xyz_part_t){.end_peer = end_peer, .close = xyz_part_free};
+    xyz_engine_add(engine, XYZ_PART_COPY, part, handlers, XYZ_COUNT(handlers));
 }

@@ -5,6 +5,13 @@
 
 #include "engine/core/transfer.h"
 
+enum {
+    XYZ_KIND_COPY_GET = XYZ_FIRST_KIND(XYZ_PART_COPY),
+    XYZ_KIND_COPY_GET_DATA,
+    XYZ_KIND_COPY_PUT_DATA,
+    XYZ_KIND_COPY_PUT_DONE,
+};
+
 void xyz_copy_open(xyz_engine_t *engine);
 
 /* Moves all of the transfer but its first `skip` bytes, which are in place already. */

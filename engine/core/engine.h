@@ -1,4 +1,4 @@
-/* One rank's engine: its transports, its lock and its progress.
+/* One rank's engine: its state, its lock, and its completions. This is the bottom of the core.
  *
  * Unless a header says otherwise, callers hold the engine's lock. Code of the host's that may call
  * back in never runs under it: completions are deferred until xyz_unlock. */
@@ -10,67 +10,45 @@
 #include "engine/base/queue.h"
 #include "engine/core/config.h"
 #include "engine/core/host.h"
+#include "engine/core/part.h"
+#include "engine/observe/choices.h"
 #include "engine/observe/counters.h"
+#include "engine/observe/trace.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 
-typedef struct xyz_engine xyz_engine_t;
-typedef struct xyz_peer xyz_peer_t;
-struct xyz_region;
-
-/* Takes one message. The data is 8-byte aligned and valid until the handler returns. A handler may
- * drop the lock for a while: no other message is delivered meanwhile. */
-typedef void (*xyz_handler_t)(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+typedef enum {
+    XYZ_OK,
+    XYZ_PEER_ENDED, /* the operation may have been done in part */
+} xyz_status_t;
 
 /* A completion, to be run outside the lock. */
 typedef struct xyz_done {
     xyz_node_t node;
     void (*run)(struct xyz_done *done);
+    xyz_status_t status;
 } xyz_done_t;
 
-/* A way to reach peers. Each transport's state begins with this. */
-typedef struct xyz_transport {
-    /* Gives the peer its lane and mover, or returns false. */
-    bool (*reach)(struct xyz_transport *self, xyz_peer_t *peer, const xyz_address_t *address);
-    unsigned (*poll)(struct xyz_transport *self);
-    /* Whether the peer needs nothing more of us to get all that was sent to it this way. */
-    bool (*flushed)(struct xyz_transport *self, xyz_peer_t *peer);
-    /* Whether nothing would be lost by closing now. */
-    bool (*drained)(struct xyz_transport *self);
-    void (*close)(struct xyz_transport *self);
-    /* Before a sleep: has whatever arrives wake the engine. Returns the most
-     * microseconds that the sleep may last. */
-    unsigned (*arm)(struct xyz_transport *self);
-    /* For shared memory: slow checks that its poll has no time for. */
-    void (*idle)(struct xyz_transport *self);
-    /* One line on a peer's lane, if it is this transport's. */
-    void (*describe)(struct xyz_transport *self, const xyz_peer_t *peer, FILE *out);
-    /* For networks: put keys in a region's handle if that is cheap, and take them back. */
-    void (*pin_region)(struct xyz_transport *self, struct xyz_region *region,
-                       const xyz_peer_t *user);
-    void (*unpin_region)(struct xyz_transport *self, struct xyz_region *region);
-} xyz_transport_t;
-
-/* How many peers were given a transport for one reason; with none, why it is not on offer. */
-typedef struct {
-    const char *what;
-    const char *reason;
-    uint64_t peers;
-} xyz_choice_t;
+/* Work of the engine's own, for the end of the next poll. It runs under the lock, and returns how
+ * many things happened. */
+typedef struct xyz_chore {
+    xyz_node_t node;
+    unsigned (*run)(struct xyz_chore *chore);
+    bool is_queued;
+} xyz_chore_t;
 
 struct xyz_engine {
     atomic_bool locked;
     bool polling;           /* some thread is delivering messages */
     atomic_bool completing; /* a hint that a completion is running, and may be our caller */
+    bool is_serving;        /* in xyz_engine_serve, so the host must not be called */
     xyz_queue_t completions;
     xyz_queue_t waiting_peers; /* those with work queued behind a full lane */
-    xyz_queue_t to_self;
-    size_t to_self_bytes;
-    xyz_transport_t *shm;
-    xyz_transport_t *verbs;
-    struct xyz_tagged *tagged;
-    struct xyz_trace *trace; /* NULL unless tracing */
+    xyz_queue_t chores;
+    xyz_part_t *first_polled;
+    xyz_part_t *first_part;
+    xyz_part_t *parts[XYZ_PARTS]; /* NULL for one that is not running */
+    xyz_trace_t *trace;           /* NULL unless tracing */
     xyz_map_t peers;
     xyz_ids_t ids;
     xyz_counters_t counters;
@@ -81,22 +59,21 @@ struct xyz_engine {
     _Atomic uint32_t *wake_word; /* see sleep.h; in shared memory if there is any */
     _Atomic uint32_t own_wake_word;
     unsigned sleepers;
-    xyz_choice_t choices[24];
+    xyz_chore_t end_peers;
+    struct xyz_held *held; /* see progress.c */
+    xyz_choices_t choices;
 };
 
-/* These three take the lock themselves, where they need it. */
-xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *config);
-void xyz_engine_destroy(xyz_engine_t *engine);
-unsigned xyz_engine_progress(xyz_engine_t *engine);
+/* `handlers` are for the part's kinds of message, each at XYZ_OWN_KIND of its kind. */
+#define XYZ_OWN_KIND(kind) ((kind) % XYZ_KINDS_PER_PART)
+void xyz_engine_add(xyz_engine_t *engine, xyz_part_id_t id, xyz_part_t *part,
+                    const xyz_handler_t *handlers, size_t count);
 
-/* Call it now and then, unlocked, while progress finds nothing to do. It offers the CPU to others.
- */
-void xyz_engine_idle(xyz_engine_t *engine);
+/* The close hook of a part that owns nothing else. */
+void xyz_part_free(xyz_part_t *part);
 
-/* Progress until one peer has all that was sent to it, or until all have and the engine may be
- * destroyed. Call them unlocked. */
-void xyz_engine_flush(xyz_engine_t *engine, xyz_name_t name);
-void xyz_engine_drain(xyz_engine_t *engine);
+#define XYZ_EACH_PART(part, engine) \
+    for (xyz_part_t * (part) = (engine)->first_part; (part) != NULL; (part) = (part)->next)
 
 void xyz_lock_contended(xyz_engine_t *engine);
 
@@ -113,6 +90,12 @@ XYZ_INLINE void xyz_lock(xyz_engine_t *engine)
     }
 }
 
+/* Leaves any completions for a later call. */
+XYZ_INLINE void xyz_unlock_only(xyz_engine_t *engine)
+{
+    atomic_store_explicit(&engine->locked, false, memory_order_release);
+}
+
 /* Runs completions one by one, so that one which waits in progress can get at the others. None
  * runs under a handler, where progress would find the lanes taken. */
 void xyz_complete_and_unlock(xyz_engine_t *engine);
@@ -124,28 +107,32 @@ XYZ_INLINE void xyz_unlock(xyz_engine_t *engine)
         !atomic_load_explicit(&engine->completing, memory_order_relaxed)) {
         xyz_complete_and_unlock(engine);
     } else {
-        atomic_store_explicit(&engine->locked, false, memory_order_release);
+        xyz_unlock_only(engine);
     }
 }
 
-XYZ_INLINE void xyz_complete(xyz_engine_t *engine, xyz_done_t *done)
+XYZ_INLINE void xyz_complete(xyz_engine_t *engine, xyz_done_t *done, xyz_status_t status)
 {
+    done->status = status;
     xyz_queue_push(&engine->completions, &done->node);
 }
 
-/* Ends the job with a topic of the help file; the other arguments are its strings. */
+static inline void xyz_schedule(xyz_engine_t *engine, xyz_chore_t *chore)
+{
+    if (!chore->is_queued) {
+        chore->is_queued = true;
+        xyz_queue_push(&engine->chores, &chore->node);
+    }
+}
+
+/* Each takes a topic of the help file, and its strings. The first ends the job. */
 #define XYZ_FAIL(engine, topic, ...) \
-    xyz_fail(engine, topic, (const char *const[XYZ_FAIL_ARGUMENTS]){__VA_ARGS__})
-XYZ_NORETURN void xyz_fail(const xyz_engine_t *engine, const char *topic,
-                           const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+    xyz_fail(engine, &(xyz_problem_t){XYZ_FATAL, topic, {__VA_ARGS__}, NULL, NULL})
+#define XYZ_TELL(engine, severity, topic, ...) \
+    (engine)->host.tell((engine)->host.context, \
+                        &(xyz_problem_t){severity, topic, {__VA_ARGS__}, NULL, NULL})
+XYZ_NORETURN void xyz_fail(const xyz_engine_t *engine, const xyz_problem_t *problem);
 XYZ_NORETURN void xyz_fail_no_memory(const xyz_engine_t *engine);
-
-#define XYZ_WARN(engine, topic, ...) \
-    (engine)->host.warn((engine)->host.context, topic, \
-                        (const char *const[XYZ_FAIL_ARGUMENTS]){__VA_ARGS__})
-
-/* For the report. Both texts are constants. */
-void xyz_note_choice(xyz_engine_t *engine, const char *what, const char *reason, unsigned peers);
 
 /* These end the job when memory runs out. */
 void *xyz_alloc(const xyz_engine_t *engine, size_t size);

@@ -4,7 +4,23 @@
 
 #include "engine/core/wire.h"
 
-#define XYZ_FAIL_ARGUMENTS 8
+#define XYZ_PROBLEM_ARGUMENTS 8
+
+typedef enum {
+    XYZ_WARNING,
+    XYZ_CANNOT_START, /* if the host returns, no engine is made */
+    XYZ_PEER_LOST,    /* if the host returns, that peer's operations fail and the rest go on */
+    XYZ_FATAL,        /* the host must not return */
+} xyz_severity_t;
+
+/* Something to tell the user: a topic of help-files/help-xyz.txt, and its strings. */
+typedef struct {
+    xyz_severity_t severity;
+    const char *topic;
+    const char *arguments[XYZ_PROBLEM_ARGUMENTS];
+    struct xyz_peer *peer; /* or NULL */
+    const char *history;   /* lines on that peer's latest events; or NULL */
+} xyz_problem_t;
 
 enum {
     XYZ_ACCESS_LOCAL_WRITE = 1 << 0,
@@ -41,11 +57,10 @@ typedef struct {
     /* Copies up to sizeof(*address) bytes of what the peer published. False if it has not. */
     bool (*lookup)(void *context, xyz_name_t name, xyz_address_t *address);
 
-    /* Shows a topic of help-files/help-xyz.txt and ends the job. Must not return. */
-    void (*fail)(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+    void (*tell)(void *context, const xyz_problem_t *problem);
 
-    /* Shows a topic, and goes on. */
-    void (*warn)(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS]);
+    /* Takes a line that the `verbose` parameter asks for. */
+    void (*log)(void *context, const char *line);
 
     /* Move the next bytes of data that is not plain memory. pack may stop short of `length` to
      * keep an element whole, and returns how many bytes it wrote. */

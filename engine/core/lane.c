@@ -16,12 +16,12 @@ static unsigned resume_backlog(xyz_peer_t *peer)
     while (result == XYZ_SENT && peer->backlog.first != NULL) {
         xyz_waiter_t *waiter = XYZ_OWNER(xyz_queue_pop(&peer->backlog), xyz_waiter_t, node);
         result = waiter->resume(waiter, peer);
-        if (result == XYZ_BLOCKED) {
+        if (result == XYZ_LANE_FULL) {
             xyz_queue_push_front(&peer->backlog, &waiter->node);
         } else if (result == XYZ_YIELDED) {
             xyz_queue_push(&peer->backlog, &waiter->node);
         }
-        events += result != XYZ_BLOCKED;
+        events += result != XYZ_LANE_FULL;
     }
     if (peer->backlog.first != NULL && !peer->is_waiting) {
         peer->is_waiting = true;
@@ -52,13 +52,13 @@ static xyz_resume_t resume_posted(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
     posted_t *posted = XYZ_OWNER(waiter, posted_t, waiter);
     if (!peer->send(peer, &posted->message)) {
-        return XYZ_BLOCKED;
+        return XYZ_LANE_FULL;
     }
     free(posted);
     return XYZ_SENT;
 }
 
-void xyz_lane_post(xyz_peer_t *peer, xyz_kind_t kind, const void *head, size_t length)
+void xyz_lane_post(xyz_peer_t *peer, unsigned kind, const void *head, size_t length)
 {
     xyz_message_t message = {.kind = kind, .head = head, .head_length = (uint32_t)length};
     if (xyz_lane_try(peer, &message)) {

@@ -3,15 +3,28 @@
 #ifndef XYZ_CORE_LANE_H
 #define XYZ_CORE_LANE_H
 
+#include "engine/base/copy.h"
 #include "engine/core/peer.h"
 
-/* A user's data: plain memory at `base`, or else whatever the host packs from `layout`, which can
- * only be moved once, from front to back. */
+enum {
+    XYZ_SCATTERED = 1 << 0, /* the bytes do not lie in one run */
+    XYZ_ON_DEVICE =
+        1 << 1, /* a GPU's, say: only the host may touch them, on the program's thread */
+};
+
+/* A user's data. With no traits it is plain memory at `base`. Otherwise the host packs it from
+ * `layout`, which can only be done once, from front to back. */
 typedef struct {
     char *base;
     size_t length;
-    void *layout;
+    void *layout; /* NULL unless there are traits */
+    size_t traits;
 } xyz_buffer_t;
+
+XYZ_INLINE xyz_buffer_t xyz_plain(const void *base, size_t length)
+{
+    return (xyz_buffer_t){.base = (char *)base, .length = length};
+}
 
 /* The receiver sees head and body as one run of at most XYZ_MESSAGE_MAX bytes. */
 typedef struct xyz_message {
@@ -22,9 +35,9 @@ typedef struct xyz_message {
 } xyz_message_t;
 
 typedef enum {
-    XYZ_SENT,    /* finished; the waiter has left the backlog and may be gone */
-    XYZ_BLOCKED, /* try again before anything that was queued later */
-    XYZ_YIELDED, /* made progress; others may go first */
+    XYZ_SENT,      /* finished; the waiter has left the backlog and may be gone */
+    XYZ_LANE_FULL, /* try again before anything that was queued later */
+    XYZ_YIELDED,   /* made progress; others may go first */
 } xyz_resume_t;
 
 /* Work that waits for room on a lane. `resume` sends with peer->send. */
@@ -37,7 +50,7 @@ typedef struct xyz_waiter {
 XYZ_INLINE xyz_buffer_t xyz_buffer_part(const xyz_buffer_t *buffer, size_t offset, size_t length)
 {
     return (xyz_buffer_t){buffer->base != NULL ? buffer->base + offset : NULL, length,
-                          buffer->layout};
+                          buffer->layout, buffer->traits};
 }
 
 /* Stores bytes that belong at `offset`, dropping whatever lies past the buffer's end. */
@@ -59,6 +72,8 @@ XYZ_INLINE void xyz_buffer_store(const xyz_engine_t *engine, const xyz_buffer_t 
 XYZ_INLINE size_t xyz_message_write(const xyz_engine_t *engine, xyz_message_t *message, char *to)
 {
     xyz_buffer_t *body = &message->body;
+    assert(message->head_length + body->length <= XYZ_MESSAGE_MAX);
+    assert((body->layout != NULL) == (body->traits != 0));
     if (XYZ_LIKELY(body->layout == NULL)) {
         xyz_copy(to + message->head_length, body->base, body->length);
     } else if (body->length != 0) {
@@ -104,7 +119,7 @@ XYZ_INLINE bool xyz_lane_try(xyz_peer_t *peer, xyz_message_t *message)
 void xyz_lane_enqueue(xyz_peer_t *peer, xyz_waiter_t *waiter);
 
 /* Sends a message with no body, now or from a copy later. */
-void xyz_lane_post(xyz_peer_t *peer, xyz_kind_t kind, const void *head, size_t length);
+void xyz_lane_post(xyz_peer_t *peer, unsigned kind, const void *head, size_t length);
 
 unsigned xyz_lanes_resume(xyz_engine_t *engine);
 void xyz_lanes_discard(xyz_engine_t *engine);

@@ -1,9 +1,8 @@
 #include "engine/core/peer.h"
 
-#include "engine/core/self.h"
+#include "engine/core/log.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#define ANY_FRAGMENT (8 * XYZ_KIB)
 
 bool xyz_peer_address(const xyz_peer_t *peer, xyz_address_t *address)
 {
@@ -24,93 +23,53 @@ bool xyz_peer_address(const xyz_peer_t *peer, xyz_address_t *address)
     return true;
 }
 
-static bool send_nowhere(xyz_peer_t *peer, xyz_message_t *message)
+const char *xyz_peer_text(const xyz_peer_t *peer, char text[XYZ_RANK_TEXT])
+{
+    snprintf(text, XYZ_RANK_TEXT,
+             xyz_same_job(peer->name, peer->engine->host.name) ? "%u" : "%u of job %u",
+             xyz_name_rank(peer->name), xyz_name_job(peer->name));
+    return text;
+}
+
+static bool send_nowhere(xyz_peer_t *peer, struct xyz_message *message)
 {
     (void)message;
-    xyz_peer_fail_unreachable(peer);
+    xyz_peer_lose_unreachable(peer);
+    return true;
 }
 
 static bool choose_lane(xyz_engine_t *engine, xyz_peer_t *peer)
 {
     xyz_address_t address;
-    if (xyz_peer_is_self(peer)) {
-        xyz_self_reach(peer);
-        return true;
+    bool is_self = xyz_peer_is_self(peer);
+    if (!is_self && !xyz_peer_address(peer, &address)) {
+        return false;
     }
-    return xyz_peer_address(peer, &address) &&
-           ((engine->shm != NULL && engine->shm->reach(engine->shm, peer, &address)) ||
-            (engine->verbs != NULL && engine->verbs->reach(engine->verbs, peer, &address)));
+    XYZ_EACH_PART (part, engine) {
+        if (part->reach != NULL && part->reach(part, peer, is_self ? NULL : &address)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 xyz_peer_t *xyz_peer_create(xyz_engine_t *engine, xyz_name_t name)
 {
-    xyz_peer_t *peer = xyz_alloc_zeros(engine, sizeof(*peer));
-    peer->engine = engine;
-    peer->name = name;
-    peer->send = send_nowhere;
-    peer->is_released = !xyz_same_job(name, engine->host.name);
+    char rank[XYZ_RANK_TEXT];
+    xyz_peer_t *peer = xyz_alloc(engine, sizeof(*peer));
+    *peer = (xyz_peer_t){.name = name,
+                         .engine = engine,
+                         .send = send_nowhere,
+                         .is_released = !xyz_same_job(name, engine->host.name),
+                         .fragment = ANY_FRAGMENT};
     if (!xyz_map_add(&engine->peers, peer)) {
         xyz_fail_no_memory(engine);
     }
     peer->reachable = choose_lane(engine, peer);
-    return peer;
-}
-
-void xyz_peer_fail(const xyz_peer_t *peer, const char *topic, const char *detail)
-{
-    xyz_address_t there;
-    xyz_peer_address(peer, &there);
-    xyz_peer_fail_between(peer, topic, detail, peer->engine->address.port_text, there.port_text);
-}
-
-void xyz_peer_fail_between(const xyz_peer_t *peer, const char *topic, const char *detail,
-                           const char *our_port, const char *their_port)
-{
-    const xyz_engine_t *engine = peer->engine;
-    xyz_address_t there;
-    char own_rank[16];
-    char their_rank[48];
-    bool same_job = xyz_same_job(peer->name, engine->host.name);
-
-    xyz_peer_address(peer, &there);
-    snprintf(own_rank, sizeof(own_rank), "%u", xyz_name_rank(engine->host.name));
-    snprintf(their_rank, sizeof(their_rank), same_job ? "%u" : "%u of job %u",
-             xyz_name_rank(peer->name), xyz_name_job(peer->name));
-    XYZ_FAIL(engine, topic, own_rank, engine->address.host, their_rank, there.host, detail,
-             our_port, their_port);
-}
-
-void xyz_peer_fail_unreachable(const xyz_peer_t *peer)
-{
-    const xyz_address_t *here = &peer->engine->address;
-    xyz_address_t there;
-    char text[160];
-    const char *cause =
-        "They are on different nodes and have no RDMA fabric or partition in common";
-    if (!xyz_peer_address(peer, &there)) {
-        cause = "Every rank must run the same version of xyz";
-    } else if (there.node == here->node &&
-               (here->transports & there.transports & XYZ_TRANSPORT_SHM)) {
-        xyz_peer_fail(peer, "containers",
-                      peer->engine->host.job_folder != NULL ? peer->engine->host.job_folder
-                                                            : "of the job");
-    } else if (there.node == here->node ||
-               (here->network.gid_count != 0 && there.network.gid_count != 0 &&
-                !(here->transports & there.transports & XYZ_TRANSPORTS_VERBS))) {
-        char ours[XYZ_TRANSPORTS_TEXT];
-        char theirs[XYZ_TRANSPORTS_TEXT];
-        xyz_transports_text(here->transports, ours);
-        xyz_transports_text(there.transports, theirs);
-        snprintf(text, sizeof(text),
-                 "Their transports have nothing in common: %s here and %s there", ours, theirs);
-        cause = text;
+    if (!peer->reachable) {
+        XYZ_LOG(engine, XYZ_LOG_PEERS, "rank %s cannot be reached", xyz_peer_text(peer, rank));
     }
-    xyz_peer_fail(peer, "unreachable", cause);
-}
-
-void xyz_peer_fail_packet(const xyz_peer_t *peer, const char *fault)
-{
-    xyz_peer_fail(peer, "bad packet", fault);
+    return peer;
 }
 
 void *xyz_peer_object(const xyz_peer_t *peer, xyz_id_type_t type, xyz_id_t id)

@@ -1,24 +1,10 @@
-/* Another rank, or this one: made on first use, kept until the engine ends. */
+/* Another rank, or this one: made on first use. */
 #ifndef XYZ_CORE_PEER_H
 #define XYZ_CORE_PEER_H
 
 #include "engine/core/engine.h"
 
 struct xyz_message;
-
-/* All that is kept of a datagram lane while it is idle; only the verbs transport reads it. */
-typedef struct {
-    void *ah; /* NULL unless the lane is idle */
-    uint64_t key;
-    uint32_t qp;
-    uint32_t next;
-    uint32_t expected;
-    uint8_t path : 4;
-    uint8_t rail : 4;
-    uint8_t mtu;
-    uint8_t talk;
-    uint8_t patience;
-} xyz_rest_t;
 
 struct xyz_peer {
     xyz_name_t name; /* first, as the key in engine->peers */
@@ -29,15 +15,14 @@ struct xyz_peer {
     xyz_node_t waiting;  /* in engine->waiting_peers, if is_waiting */
     bool is_waiting;
     bool awaits_credit;   /* sends have left the backlog until the peer lets them go on */
-    bool reachable;       /* if not, sending ends the job */
+    bool reachable;       /* if not, the first send loses the peer */
     bool is_released;     /* its end is no fault, unless we have traffic for it */
-    uint8_t open_regions; /* regions that are open for it to read; a hint, which may wrap */
+    bool has_ended;       /* it is lost: its lane drops messages, and operations on it fail */
+    bool is_settled;      /* the parts have been told so */
+    uint8_t open_regions; /* that it may read; a hint, which may wrap */
     uint32_t fragment;    /* the body size at which a stream moves best on the lane */
-    const struct xyz_mover *mover; /* tried before copying; may be NULL */
-    struct xyz_shm_peer *shm;
-    struct xyz_flow *flow;
-    struct xyz_tagged_peer *tagged;
-    xyz_rest_t rest;
+    const struct xyz_mover *mover;          /* tried before copying; may be NULL */
+    void *state[XYZ_PARTS_WITH_PEER_STATE]; /* each part's own, or NULL */
 };
 
 /* Looks up the address and chooses the lane. */
@@ -54,28 +39,56 @@ static inline bool xyz_peer_is_self(const xyz_peer_t *peer)
     return peer->name == peer->engine->host.name;
 }
 
+/* What an operation on the peer comes to, once its messages are on the lane. */
+XYZ_INLINE xyz_status_t xyz_peer_status(const xyz_peer_t *peer)
+{
+    return peer->has_ended ? XYZ_PEER_ENDED : XYZ_OK;
+}
+
 /* False if the peer published nothing or speaks another version; the texts then say so. */
 bool xyz_peer_address(const xyz_peer_t *peer, xyz_address_t *address);
 
-/* End the job, naming both ranks and hosts. */
+/* The rank as a user knows it. */
+#define XYZ_RANK_TEXT 32
+const char *xyz_peer_text(const xyz_peer_t *peer, char text[XYZ_RANK_TEXT]);
+
+/* peer_problems.c. Each names both ranks and hosts. These two end the job. */
 XYZ_NORETURN void xyz_peer_fail(const xyz_peer_t *peer, const char *topic, const char *detail);
-XYZ_NORETURN void xyz_peer_fail_between(const xyz_peer_t *peer, const char *topic,
-                                        const char *detail, const char *our_port,
-                                        const char *their_port);
-XYZ_NORETURN void xyz_peer_fail_unreachable(const xyz_peer_t *peer);
 XYZ_NORETURN void xyz_peer_fail_packet(const xyz_peer_t *peer, const char *fault);
 
-/* The peer, which must be reachable. */
+/* These end the job or, if the host goes on, only the peer. Its operations then fail in the next
+ * poll. A port that is NULL stands for that rank's best. */
+void xyz_peer_lose(xyz_peer_t *peer, const char *topic, const char *detail, const char *our_port,
+                   const char *their_port);
+void xyz_peer_lose_unreachable(xyz_peer_t *peer);
+
+/* Ends the peer without a word, for a host that has learnt of its death. */
+void xyz_peer_end(xyz_peer_t *peer);
+
+/* As xyz_peer_get, but a peer that cannot be reached is lost at once. */
 XYZ_INLINE xyz_peer_t *xyz_peer_require(xyz_engine_t *engine, xyz_name_t name)
 {
     xyz_peer_t *peer = xyz_peer_get(engine, name);
     if (XYZ_UNLIKELY(!peer->reachable)) {
-        xyz_peer_fail_unreachable(peer);
+        xyz_peer_lose_unreachable(peer);
     }
     return peer;
 }
 
 /* The object that an id in the peer's packet stands for. */
 void *xyz_peer_object(const xyz_peer_t *peer, xyz_id_type_t type, xyz_id_t id);
+
+/* -DXYZ_NO_TRACE leaves the hooks out, which shows what they cost. */
+XYZ_INLINE void xyz_trace(const xyz_peer_t *peer, xyz_trace_event_t event, size_t bytes,
+                          const void *object)
+{
+#ifndef XYZ_NO_TRACE
+    if (XYZ_UNLIKELY(peer->engine->trace != NULL)) {
+        xyz_trace_add(peer->engine->trace, peer->name, event, bytes, object);
+    }
+#else
+    (void)peer, (void)event, (void)bytes, (void)object;
+#endif
+}
 
 #endif

@@ -20,17 +20,21 @@ void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffe
     if (user == NULL && (access & XYZ_ACCESS_REMOTE_WRITE)) { /* a put may come at any time */
         xyz_memcheck_define(buffer->base, buffer->length);
     }
-    bool over_network =
-        user != NULL ? user->flow != NULL || user->rest.ah != NULL : engine->verbs != NULL;
-    if (over_network && buffer->layout == NULL && (access & XYZ_ACCESS_REMOTE_READ)) {
-        engine->verbs->pin_region(engine->verbs, region, user);
+    if (buffer->layout != NULL || !(access & XYZ_ACCESS_REMOTE_READ)) {
+        return;
+    }
+    XYZ_EACH_PART (part, engine) {
+        if (part->open_region != NULL && part->open_region(part, region, user)) {
+            region->keyed_by = part;
+            return;
+        }
     }
 }
 
 void xyz_region_close(xyz_engine_t *engine, xyz_region_t *region)
 {
-    if (region->pin != NULL || region->kernel_handle != 0) {
-        engine->verbs->unpin_region(engine->verbs, region);
+    if (region->keyed_by != NULL) {
+        region->keyed_by->close_region(region->keyed_by, region);
     }
     if (region->reader != NULL) {
         region->reader->open_regions--;

@@ -19,12 +19,16 @@ typedef struct {
     uint64_t flags;
     uint32_t remote_keys[XYZ_RAILS];
 } xyz_handle_t;
+XYZ_WIRE_SIZE(xyz_handle_t, 48);
 
 typedef struct xyz_region {
     xyz_handle_t handle;
     xyz_buffer_t buffer;
     unsigned access;    /* XYZ_ACCESS_REMOTE_* */
     xyz_peer_t *reader; /* if there is only one */
+
+    /* The part that gave the handle its keys, or NULL; and what it holds for them. */
+    xyz_part_t *keyed_by;
     xyz_pin_t *pin;
     uint64_t kernel_handle;
 } xyz_region_t;

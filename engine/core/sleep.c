@@ -1,5 +1,7 @@
 #include "engine/core/sleep.h"
 
+#include "engine/core/progress.h"
+
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -11,14 +13,13 @@
 
 unsigned xyz_engine_sleep(xyz_engine_t *engine, unsigned microseconds)
 {
-    xyz_transport_t *transports[] = {engine->shm, engine->verbs};
     xyz_lock(engine);
     engine->sleepers++;
     atomic_store(engine->wake_word, 1);
     atomic_thread_fence(memory_order_seq_cst);
-    for (size_t i = 0; i < XYZ_COUNT(transports); i++) {
-        if (transports[i] != NULL) {
-            microseconds = (unsigned)xyz_min(microseconds, transports[i]->arm(transports[i]));
+    XYZ_EACH_PART (part, engine) {
+        if (part->arm != NULL) {
+            microseconds = (unsigned)xyz_min(microseconds, part->arm(part));
         }
     }
     if (engine->waiting_peers.first != NULL) {

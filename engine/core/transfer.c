@@ -8,8 +8,8 @@ void xyz_transfer_start(xyz_transfer_t *transfer)
     const xyz_peer_t *peer = transfer->peer;
     bool plain = transfer->local.layout == NULL && !(transfer->remote.flags & XYZ_HANDLE_PACKED);
 
-    if (transfer->length == 0) {
-        transfer->finished(transfer);
+    if (transfer->length == 0 || peer->has_ended) {
+        transfer->finished(transfer, xyz_peer_status(peer));
         return;
     }
     /* Checked here too, since a direct mover does not ask the region's owner. */
@@ -22,12 +22,12 @@ void xyz_transfer_start(xyz_transfer_t *transfer)
     }
 }
 
-void xyz_transfer_finish(xyz_transfer_t *transfer)
+void xyz_transfer_finish(xyz_transfer_t *transfer, xyz_status_t status)
 {
     if (!transfer->is_put && transfer->local.layout == NULL && !xyz_peer_is_self(transfer->peer)) {
         xyz_memcheck_define(transfer->local.base,
                             xyz_min(transfer->length, transfer->local.length));
     }
     xyz_trace(transfer->peer, XYZ_TRACE_TRANSFER_END, transfer->length, transfer);
-    transfer->finished(transfer);
+    transfer->finished(transfer, status);
 }

@@ -4,7 +4,6 @@
 #define XYZ_CORE_TRANSFER_H
 
 #include "engine/core/region.h"
-#include "engine/observe/trace.h"
 
 typedef struct xyz_transfer {
     /* Set by the caller. */
@@ -13,9 +12,9 @@ typedef struct xyz_transfer {
     xyz_handle_t remote;
     uint64_t offset; /* into the region */
     size_t length;
-    /* Called under the lock, once the bytes are in place; perhaps before xyz_transfer_start
-     * returns. */
-    void (*finished)(struct xyz_transfer *transfer);
+    /* Called under the lock, once the bytes are in place or the peer has ended; perhaps before
+     * xyz_transfer_start returns. */
+    void (*finished)(struct xyz_transfer *transfer, xyz_status_t status);
     bool is_put;
 
     /* The current mover's. */
@@ -34,7 +33,7 @@ typedef struct xyz_mover {
 } xyz_mover_t;
 
 void xyz_transfer_start(xyz_transfer_t *transfer);
-void xyz_transfer_finish(xyz_transfer_t *transfer);
+void xyz_transfer_finish(xyz_transfer_t *transfer, xyz_status_t status);
 
 static inline unsigned xyz_transfer_access(const xyz_transfer_t *transfer)
 {

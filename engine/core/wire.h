@@ -3,64 +3,32 @@
 #ifndef XYZ_CORE_WIRE_H
 #define XYZ_CORE_WIRE_H
 
-#include "engine/base/base.h"
+#include "engine/base/name.h"
 
 /* Not symmetric in its bytes, so that a peer of the other byte order is refused too. */
-#define XYZ_WIRE_VERSION 4U
+#define XYZ_WIRE_VERSION 5U
 
 #define XYZ_EAGER_MAX (64 * XYZ_KIB)
 #define XYZ_MESSAGE_MAX (XYZ_EAGER_MAX + 256) /* head and body; every lane carries this much */
 
-typedef uint64_t xyz_name_t;
-
-static inline xyz_name_t xyz_name(uint32_t job, uint32_t rank)
-{
-    return (uint64_t)job << 32 | rank;
-}
-
-static inline uint32_t xyz_name_job(xyz_name_t name)
-{
-    return (uint32_t)(name >> 32);
-}
-
-static inline uint32_t xyz_name_rank(xyz_name_t name)
-{
-    return (uint32_t)name;
-}
-
-/* A peer of another job may leave at any time. And MPI_Comm_disconnect blocks without progress, so
- * what was sent to such a peer just before must not need resending. */
-static inline bool xyz_same_job(xyz_name_t a, xyz_name_t b)
-{
-    return xyz_name_job(a) == xyz_name_job(b);
-}
-
+/* The parts of an engine; see part.h. A part's number decides its kinds of message. */
 typedef enum {
-    XYZ_KIND_HOST_LAST = 255, /* kinds up to here belong to the host: the BTL's tags */
-    XYZ_KIND_RING_WRAP,
-    XYZ_KIND_RING_OPEN,
-    XYZ_KIND_CMA_HELP,
-    XYZ_KIND_KEY_REQUEST,
-    XYZ_KIND_KEY_REPLY,
-    XYZ_KIND_KEY_RETURN,
-    XYZ_KIND_COPY_GET,
-    XYZ_KIND_COPY_GET_DATA,
-    XYZ_KIND_COPY_PUT_DATA,
-    XYZ_KIND_COPY_PUT_DONE,
-    XYZ_KIND_ATOMIC,
-    XYZ_KIND_ATOMIC_RESULT,
-    XYZ_KIND_EAGER,
-    XYZ_KIND_EAGER_SYNC,
-    XYZ_KIND_EAGER_MORE,
-    XYZ_KIND_RTS,
-    XYZ_KIND_RTS_WITHHELD,
-    XYZ_KIND_FIN,
-    XYZ_KIND_CREDIT,
-    XYZ_KIND_STORE_GREW,
-    XYZ_KIND_CANCEL,
-    XYZ_KIND_CANCELLED,
-    XYZ_KINDS,
-} xyz_kind_t;
+    XYZ_PART_SHM,
+    XYZ_PART_VERBS,
+    XYZ_PART_TAGGED,
+    XYZ_PARTS_WITH_PEER_STATE, /* those above keep a pointer in every peer */
+    XYZ_PART_SELF = XYZ_PARTS_WITH_PEER_STATE,
+    XYZ_PART_COPY,
+    XYZ_PART_ATOMIC,
+    XYZ_PART_RDMA,
+    XYZ_PARTS,
+} xyz_part_id_t;
+
+/* The first kinds of message belong to the host: they are the BTL's tags. */
+#define XYZ_HOST_KINDS 256
+#define XYZ_KINDS_PER_PART 16
+#define XYZ_FIRST_KIND(part) (XYZ_HOST_KINDS + XYZ_KINDS_PER_PART * (part))
+#define XYZ_KINDS XYZ_FIRST_KIND(XYZ_PARTS)
 
 enum {
     XYZ_TRANSPORT_SHM = 1 << 0,
@@ -83,6 +51,7 @@ typedef struct {
     int32_t pid;
     int32_t fd;
 } xyz_shm_address_t;
+XYZ_WIRE_SIZE(xyz_shm_address_t, 32);
 
 /* A port that a rank has opened. */
 typedef struct {
@@ -101,6 +70,7 @@ typedef struct {
     uint8_t transports;
     uint8_t software;
 } xyz_rail_address_t;
+XYZ_WIRE_SIZE(xyz_rail_address_t, 56);
 
 typedef enum { XYZ_INFINIBAND, XYZ_ROCE_V1, XYZ_ROCE_V2, XYZ_IWARP } xyz_fabric_t;
 
@@ -113,6 +83,7 @@ typedef struct {
     uint8_t fabric;
     uint8_t rail;
 } xyz_gid_t;
+XYZ_WIRE_SIZE(xyz_gid_t, 24);
 
 /* The rank's job in the kernel module. */
 typedef struct {
@@ -121,6 +92,7 @@ typedef struct {
     uint32_t max_length; /* of one registration; 0 without the module */
     uint16_t port;       /* in network order */
 } xyz_kernel_address_t;
+XYZ_WIRE_SIZE(xyz_kernel_address_t, 40);
 
 typedef struct {
     uint64_t key;   /* random: tells this process's packets from an earlier one's */
@@ -130,6 +102,7 @@ typedef struct {
     xyz_gid_t gids[XYZ_GIDS];
     xyz_kernel_address_t kernel;
 } xyz_network_address_t;
+XYZ_WIRE_SIZE(xyz_network_address_t, 472);
 
 /* A bit for each entry of if_include and if_exclude that matches none of a rank's ports. */
 typedef struct {
@@ -137,6 +110,7 @@ typedef struct {
     uint16_t excluded;
     uint32_t has_ports;
 } xyz_strays_t;
+XYZ_WIRE_SIZE(xyz_strays_t, 8);
 
 /* What a rank publishes once. The first two fields keep their place in every version. */
 typedef struct {
@@ -150,5 +124,6 @@ typedef struct {
     xyz_strays_t strays;
     char port_text[160]; /* the best port for messages, or why there is none */
 } xyz_address_t;
+XYZ_WIRE_SIZE(xyz_address_t, 760);
 
 #endif

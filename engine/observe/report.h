@@ -2,20 +2,20 @@
 #ifndef XYZ_OBSERVE_REPORT_H
 #define XYZ_OBSERVE_REPORT_H
 
-#include "engine/core/engine.h"
+#include "engine/base/name.h"
+#include "engine/observe/counters.h"
 
 #include <stdio.h>
 
-/* A fact that only the host knows. */
 typedef struct {
     const char *key;
     const char *value;
 } xyz_fact_t;
 
-void xyz_report_write(const xyz_engine_t *engine, const xyz_fact_t *facts, size_t count, FILE *out);
-
-/* What a hung job leaves as evidence: each peer's queues, retries and last progress. */
-void xyz_report_state(const xyz_engine_t *engine, FILE *out);
+/* A report is its start, any facts, and its end. */
+void xyz_report_start(FILE *out, bool json, xyz_name_t name);
+void xyz_report_facts(FILE *out, bool json, const xyz_fact_t *facts, size_t count);
+void xyz_report_end(FILE *out, bool json, const xyz_counters_t *counters);
 
 /* With its quotes. */
 void xyz_write_json_text(FILE *out, const char *text);

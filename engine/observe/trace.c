@@ -19,34 +19,35 @@ typedef struct {
     bool is_cards;
 } record_t;
 
-typedef struct xyz_trace {
+struct xyz_trace {
     FILE *file;
-    char path[XYZ_TEXT_MAX + 64];
+    xyz_name_t name;
+    char path[PATH_MAX];
     uint64_t card_time;
     uint64_t count;
     record_t records[EVENTS];
-} xyz_trace_t;
+};
 
 /* An engine that starts again, as with sessions, writes a file of its own. */
-void xyz_trace_open(xyz_engine_t *engine)
+xyz_trace_t *xyz_trace_open(const char *folder, xyz_name_t name, char path[PATH_MAX])
 {
-    const char *folder = engine->config.trace;
-    if (folder[0] == '\0') {
-        return;
-    }
-    xyz_trace_t *trace = engine->trace = xyz_alloc(engine, sizeof(*trace));
-    trace->card_time = trace->count = 0;
-    mkdir(folder, 0777);
+    FILE *file;
     unsigned round = 0;
+    mkdir(folder, 0777);
     do {
-        snprintf(trace->path, sizeof(trace->path),
-                 round == 0 ? "%s/xyz-%u-%u.json" : "%s/xyz-%u-%u-%u.json", folder,
-                 xyz_name_job(engine->host.name), xyz_name_rank(engine->host.name), round);
-        trace->file = fopen(trace->path, "wxe");
-    } while (trace->file == NULL && errno == EEXIST && ++round != 0);
-    if (trace->file == NULL) {
-        XYZ_FAIL(engine, "no trace", engine->address.host, trace->path, strerror(errno));
+        snprintf(path, PATH_MAX, round == 0 ? "%s/xyz-%u-%u.json" : "%s/xyz-%u-%u-%u.json", folder,
+                 xyz_name_job(name), xyz_name_rank(name), round);
+        file = fopen(path, "wxe");
+    } while (file == NULL && errno == EEXIST && ++round != 0);
+    xyz_trace_t *trace = file != NULL ? calloc(1, sizeof(*trace)) : NULL;
+    if (trace != NULL) {
+        trace->file = file;
+        trace->name = name;
+        memcpy(trace->path, path, PATH_MAX);
+    } else if (file != NULL) {
+        fclose(file);
     }
+    return trace;
 }
 
 static void add(xyz_trace_t *trace, record_t record)
@@ -57,18 +58,17 @@ static void add(xyz_trace_t *trace, record_t record)
     trace->records[trace->count++ % EVENTS] = record;
 }
 
-void xyz_trace_add(const xyz_peer_t *peer, xyz_trace_event_t event, size_t bytes,
+void xyz_trace_add(xyz_trace_t *trace, xyz_name_t peer, xyz_trace_event_t event, size_t bytes,
                    const void *object)
 {
-    add(peer->engine->trace,
-        (record_t){.peer = peer->name, .bytes = bytes, .object = object, .event = event});
+    add(trace, (record_t){.peer = peer, .bytes = bytes, .object = object, .event = event});
 }
 
-void xyz_trace_completion(const xyz_engine_t *engine, uint64_t nanoseconds, bool is_send)
+void xyz_trace_completion(xyz_trace_t *trace, uint64_t nanoseconds, bool is_send)
 {
-    engine->trace->card_time = nanoseconds;
+    trace->card_time = nanoseconds;
     if (is_send) {
-        add(engine->trace, (record_t){.event = XYZ_TRACE_WORK_DONE});
+        add(trace, (record_t){.event = XYZ_TRACE_WORK_DONE});
     }
 }
 
@@ -91,13 +91,9 @@ static void write_record(FILE *out, unsigned rank, const record_t *record)
     fputs("}}", out);
 }
 
-void xyz_trace_close(xyz_engine_t *engine)
+bool xyz_trace_close(xyz_trace_t *trace, const char *host, char path[PATH_MAX])
 {
-    xyz_trace_t *trace = engine->trace;
-    if (trace == NULL) {
-        return;
-    }
-    unsigned rank = xyz_name_rank(engine->host.name);
+    unsigned rank = xyz_name_rank(trace->name);
     uint64_t first = trace->count - xyz_min(trace->count, EVENTS);
     bool has_card = false;
     fprintf(trace->file,
@@ -112,12 +108,11 @@ void xyz_trace_close(xyz_engine_t *engine)
             "],\n\"displayTimeUnit\":\"ns\",\"metadata\":{\"xyz_trace\":1,\"rank\":%u,\"clock\":\"%"
             "s\",\"lost_events\":%" PRIu64 ",\"host\":",
             rank, has_card ? "card" : "host", first);
-    xyz_write_json_text(trace->file, engine->address.host);
+    xyz_write_json_text(trace->file, host);
     fputs("}}\n", trace->file);
-    bool has_failed = ferror(trace->file) != 0;
-    if (fclose(trace->file) != 0 || has_failed) {
-        XYZ_FAIL(engine, "no trace", engine->address.host, trace->path, strerror(errno));
-    }
+    bool is_written = ferror(trace->file) == 0;
+    is_written &= fclose(trace->file) == 0;
+    memcpy(path, trace->path, PATH_MAX);
     free(trace);
-    engine->trace = NULL;
+    return is_written;
 }

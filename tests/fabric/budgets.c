@@ -1,8 +1,6 @@
 /* Small windows, pools and budgets. FABRIC_RUNS says how many seeds to try. */
 #include "cluster.h"
 
-#include "engine/base/system.h"
-
 #include <stdlib.h>
 
 #define DRAW(state, ...) \

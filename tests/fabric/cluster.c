@@ -1,8 +1,5 @@
 #include "cluster.h"
 
-#include "engine/base/system.h"
-#include "engine/observe/report.h"
-
 #include <ftw.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -27,6 +24,7 @@ static size_t test_count;
 static xyz_queue_t messages;
 static unsigned pending[WORLD_MAX];
 static unsigned unsent;
+unsigned failures;
 static time_t deadline;
 static _Thread_local struct timespec stopped_at; /* zeros while the clock runs */
 
@@ -93,7 +91,7 @@ void cluster_end_job(void)
         free(xyz_queue_pop(&messages));
     }
     memset(pending, 0, sizeof(pending));
-    unsent = 0;
+    unsent = failures = 0;
     memset(world.is_spawned, 0, sizeof(world.is_spawned));
     memset(world.is_computing, 0, sizeof(world.is_computing));
     for (unsigned node = 0; node < 10; node++) {
@@ -120,6 +118,7 @@ static void finish(message_t *message)
 static void sent(xyz_done_t *done)
 {
     message_t *message = XYZ_OWNER(done, message_t, send.done);
+    failures += done->status != XYZ_OK;
     unsent--;
     memset(message->bytes, 0xee, message->send.buffer.length);
     finish(message);
@@ -128,8 +127,11 @@ static void sent(xyz_done_t *done)
 static void received(xyz_done_t *done)
 {
     message_t *message = XYZ_OWNER(done, message_t, receive.done);
-    assert_int_equal(message->receive.length, message->send.buffer.length);
-    verify(message->receive.buffer.base, message->receive.length, message->seed);
+    failures += done->status != XYZ_OK;
+    if (done->status == XYZ_OK) {
+        assert_int_equal(message->receive.length, message->send.buffer.length);
+        verify(message->receive.buffer.base, message->receive.length, message->seed);
+    }
     finish(message);
 }
 
@@ -141,9 +143,9 @@ void post_message(unsigned from, unsigned to, size_t length)
     message_t *message = calloc(1, sizeof(*message) + 2 * length);
     xyz_envelope_t envelope = xyz_envelope(0, (int32_t)from, 0);
     message->send = (xyz_send_t){
-        .done.run = sent, .envelope = envelope, .buffer = {message->bytes, length, NULL}};
+        .done.run = sent, .envelope = envelope, .buffer = {message->bytes, length, NULL, 0}};
     message->receive =
-        (xyz_receive_t){.done.run = received, .buffer = {message->bytes + length, length, NULL}};
+        (xyz_receive_t){.done.run = received, .buffer = {message->bytes + length, length, NULL, 0}};
     message->to = to;
     message->unfinished = 2;
     message->seed = ++seed;
@@ -172,7 +174,7 @@ void step(void)
     if (time(NULL) > deadline) {
         for (unsigned rank = 0; rank < world.count; rank++) {
             if (world.engines[rank] != NULL) {
-                xyz_report_state(world.engines[rank], stderr);
+                xyz_engine_describe(world.engines[rank], stderr);
             }
         }
         fail_msg("it hangs");
@@ -211,7 +213,7 @@ void pass_time(unsigned milliseconds)
 
 void finalize(unsigned rank)
 {
-    while (!world.engines[rank]->verbs->drained(world.engines[rank]->verbs)) {
+    while (!xyz_engine_is_drained(world.engines[rank])) {
         step();
     }
     world_kill(rank);

@@ -3,7 +3,6 @@
 #ifndef CLUSTER_H
 #define CLUSTER_H
 
-#include "engine/protocol/tagged/inline.h"
 #include "tests/soft/control.h"
 #include "tests/unit/world.h"
 
@@ -27,6 +26,7 @@ int cluster_close(void **unused);
 /* Starts a message and posts its receive. It must arrive whole, and in the order of posting. */
 void post_message(unsigned from, unsigned to, size_t length);
 unsigned messages_pending(unsigned to);
+extern unsigned failures; /* sends and receives that ended with their peer */
 
 /* Each makes progress on all engines, and fails the test if that goes on for a minute. */
 void step(void);

@@ -1,7 +1,7 @@
 /* Ranks that start together, compute, finalize, die, and are followed by another job. */
 #include "cluster.h"
 
-#include "engine/core/sleep.h"
+#include "engine/transport/verbs/endpoint/endpoint.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -77,13 +77,14 @@ TEST(promotion_keeps_the_order_while_datagrams_are_lost)
     }
 }
 
-TEST(a_datagram_lane_goes_on_after_its_rest)
+TEST(a_datagram_lane_goes_on_after_parking)
 {
     cluster_open("01", "all", "all", "transports ud");
     for (unsigned round = 0; round < 3; round++) {
         post_message(round % 2, 1 - round % 2, 50000);
         settle();
-        while (world_peer(0, 1)->flow != NULL || world_peer(1, 0)->flow != NULL) {
+        while (xyz_endpoint_if_awake(world_peer(0, 1)) != NULL ||
+               xyz_endpoint_if_awake(world_peer(1, 0)) != NULL) {
             step();
         }
     }
@@ -120,10 +121,9 @@ TEST(a_goodbye_that_crosses_the_peers_is_not_waited_for)
     pass_time(30);
     world.is_computing[0] = true;
     finalize(1);
-    xyz_transport_t *verbs = world.engines[0]->verbs;
-    assert_false(verbs->drained(verbs));
+    assert_false(xyz_engine_is_drained(world.engines[0]));
     xyz_engine_progress(world.engines[0]);
-    assert_true(verbs->drained(verbs));
+    assert_true(xyz_engine_is_drained(world.engines[0]));
 }
 
 TEST(xrc_goes_on_when_one_rank_of_the_node_stops_polling)
@@ -267,7 +267,7 @@ TEST(a_sleeping_rank_is_woken_by_traffic)
         usleep(100000);
         assert_int_equal(counters(1)->sleeps, 1);
         assert_true(
-            xyz_tagged_send_now(world_peer(0, 1), xyz_envelope(0, 0, 1), (xyz_buffer_t){0}));
+            xyz_tagged_send_fast(world_peer(0, 1), xyz_envelope(0, 0, 1), (xyz_buffer_t){0}));
         pthread_join(sleeper, &was_woken);
         assert_non_null(was_woken);
         cluster_close(NULL);
@@ -296,6 +296,6 @@ TEST(a_datagram_send_that_has_completed_needs_no_further_call)
     cluster_open("01", "cx3:mtu=1024:wr=24", "cx3", "transports ud");
     uint64_t before = counters(0)->work_requests;
     assert_true(
-        xyz_lane_try(world_peer(0, 1), &(xyz_message_t){.body = {bytes, sizeof(bytes), NULL}}));
+        xyz_lane_try(world_peer(0, 1), &(xyz_message_t){.body = {bytes, sizeof(bytes), NULL, 0}}));
     assert_int_equal(counters(0)->work_requests - before, 67);
 }

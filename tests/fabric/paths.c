@@ -1,8 +1,6 @@
 /* Finding a way to the peer, using several, and losing them. */
 #include "cluster.h"
 
-#include "engine/transport/verbs/verbs.h"
-
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -1,8 +1,6 @@
 /* Connections that break at random points. FABRIC_RUNS says how many seeds to try. */
 #include "cluster.h"
 
-#include "engine/core/atomic.h"
-
 #define RANKS 3
 #define OPERATIONS 90
 #define PUT_SIZE (24 * XYZ_KIB)
@@ -37,8 +35,9 @@ static void added(xyz_done_t *done)
 }
 
 /* Both buffers are reused at once, so a late write would show. */
-static void placed(xyz_transfer_t *put)
+static void placed(xyz_transfer_t *put, xyz_status_t status)
 {
+    assert_int_equal(status, XYZ_OK);
     operation_t *operation = XYZ_OWNER(put, operation_t, put);
     char *place = windows[operation->to].puts[operation - operations];
     verify(place, PUT_SIZE, (uint64_t)(operation - operations));
@@ -56,7 +55,7 @@ static bool start_operation(size_t index, unsigned from, unsigned to, uint64_t *
     if (kind == 0) {
         fill(operation->bytes, PUT_SIZE, index);
         operation->put = (xyz_transfer_t){.peer = world_peer(from, to),
-                                          .local = {operation->bytes, PUT_SIZE, NULL},
+                                          .local = {operation->bytes, PUT_SIZE, NULL, 0},
                                           .remote = regions[to].handle,
                                           .length = PUT_SIZE,
                                           .offset = offsetof(window_t, puts) + index * PUT_SIZE,
@@ -89,7 +88,7 @@ static unsigned run(const char *settings, uint64_t seed)
     for (unsigned rank = 0; rank < RANKS; rank++) {
         windows[rank].counter = 0;
         xyz_region_open(world.engines[rank], &regions[rank],
-                        &(xyz_buffer_t){(char *)&windows[rank], sizeof(window_t), NULL},
+                        &(xyz_buffer_t){(char *)&windows[rank], sizeof(window_t), NULL, 0},
                         XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE,
                         seed % 2 == 0 ? world_peer(rank, rank == 0) : NULL);
     }

@@ -1,8 +1,6 @@
 /* Completion timestamps in the trace. */
 #include "cluster.h"
 
-#include "engine/base/system.h"
-
 #include <stdlib.h>
 #include <unistd.h>
 

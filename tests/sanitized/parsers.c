@@ -1,6 +1,5 @@
 /* libFuzzer's way into each parser; FUZZ_TARGET names one. Ending the job with a message is a right
  * answer to bad input. Touching the wrong memory, or hanging, is not. */
-#include "engine/protocol/tagged/inline.h"
 #include "engine/transport/shm/state.h"
 #include "tests/soft/control.h"
 #include "tests/unit/world.h"
@@ -65,8 +64,9 @@ static void start_traffic(void)
         xyz_envelope_t envelope = xyz_envelope(0, 0, 0);
         sends[i] = (xyz_send_t){.done.run = ignore,
                                 .envelope = envelope,
-                                .buffer = {buffers[i], i < 2 ? 20 : LONG, NULL}};
-        receives[i] = (xyz_receive_t){.done.run = ignore, .buffer = {buffers[4 + i], LONG, NULL}};
+                                .buffer = {buffers[i], i < 2 ? 20 : LONG, NULL, 0}};
+        receives[i] =
+            (xyz_receive_t){.done.run = ignore, .buffer = {buffers[4 + i], LONG, NULL, 0}};
         xyz_tagged_receive(world.engines[1 - i % 2], &receives[i], envelope);
         xyz_tagged_send(world_peer(i % 2, 1 - i % 2), &sends[i]);
     }
@@ -89,11 +89,11 @@ static void messages(void)
     static xyz_region_t region;
     world_open(2, "transports shm;single_copy off");
     start_traffic();
-    xyz_region_open(world.engines[1], &region, &(xyz_buffer_t){window, sizeof(window), NULL},
+    xyz_region_open(world.engines[1], &region, &(xyz_buffer_t){window, sizeof(window), NULL, 0},
                     XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
     while (used < input_length) {
         uint8_t head[UINT8_MAX] = {0};
-        xyz_kind_t kind = XYZ_KIND_HOST_LAST + next_byte() % (XYZ_KINDS - XYZ_KIND_HOST_LAST + 1);
+        unsigned kind = (XYZ_HOST_KINDS - 1) + next_byte() % (XYZ_KINDS - (XYZ_HOST_KINDS - 1) + 1);
         size_t length = next_byte() % 160;
         damage(head, length);
         xyz_lane_post(world_peer(0, 1), kind, head, length);

@@ -1,7 +1,5 @@
 /* For the thread sanitizer: `threads SETTINGS` has several threads on each of two engines exchange
  * messages, while connections break. */
-#include "engine/core/sleep.h"
-#include "engine/protocol/tagged/inline.h"
 #include "tests/soft/control.h"
 #include "tests/unit/world.h"
 
@@ -55,9 +53,9 @@ static void *talk(void *argument)
         size_t length = next_random(&state) % (round % 8 == 0 ? LONGEST : 100);
         fill(talker->out, length, state + talker->rank);
         talker->send = (xyz_send_t){
-            .done.run = sent, .envelope = envelope, .buffer = {talker->out, length, NULL}};
+            .done.run = sent, .envelope = envelope, .buffer = {talker->out, length, NULL, 0}};
         talker->receive =
-            (xyz_receive_t){.done.run = received, .buffer = {talker->in, length, NULL}};
+            (xyz_receive_t){.done.run = received, .buffer = {talker->in, length, NULL, 0}};
         talker->unfinished = 2;
         xyz_lock(engine);
         xyz_tagged_receive(engine, &talker->receive, envelope);

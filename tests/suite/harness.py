@@ -1,42 +1,31 @@
-"""Declaring tests, and running the MPI programs of tests/mpi."""
+"""Running the MPI programs of tests/mpi."""
 
 import contextlib
-import itertools
 import json
 import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from pathlib import Path
 
+import pytest
+
 TOP = Path(__file__).resolve().parents[2]
 BUILD = TOP / "build"
+PREFIX = Path(os.getenv("TEST_PREFIX", BUILD / "prefix"))
 CHECKS = BUILD / "checks"
 SOFT = BUILD / "libsoft.so"
-FULL = "--full" in sys.argv
-OMPI_BUILDS = "--ompi-builds" in sys.argv
 COMPONENTS = ["btl", "mtl"]
 MIB = 1 << 20
-BED = None
-TESTS = []
+BED, FULL, OMPI_BUILDS = None, False, False  # conftest.py sets these before it loads the tests
 # mpirun and its ssh both set the group of the latter. mpirun says this when it comes second.
 LAUNCHER_RACE = re.compile(r"\[\S+\] plm:[rs]sh: Warning: setpgid\S+ failed in parent .*\(13\)\n")
 
+# on(beds, *axes, when=True) runs a test in those beds, with each combination of the axes' values.
+on = pytest.mark.on
 latest = threading.local()
-
-
-def test(beds, *axes, when=True):
-    """Declares a test for those beds, once for each combination of the axes' values."""
-
-    def declare(function):
-        for arguments in itertools.product(*axes) if when else []:
-            TESTS.append((beds.split(), function, arguments))
-        return function
-
-    return declare
 
 
 def last_output():
@@ -45,9 +34,7 @@ def last_output():
 
 def environment(extra=None):
     script = '. "$0" && env -0'
-    text = subprocess.check_output(
-        ["sh", "-c", script, BUILD / "prefix/share/xyz/env.sh"], text=True
-    )
+    text = subprocess.check_output(["sh", "-c", script, PREFIX / "share/xyz/env.sh"], text=True)
     values = dict(item.split("=", 1) for item in text.split("\0") if item)
     values.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     if BED not in ("guest", "two-guests") and not BED.startswith("kernel"):

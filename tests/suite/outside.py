@@ -57,20 +57,12 @@ def scalapack():
         for path in [*SCALAPACK.glob("*.dat"), *SCALAPACK.glob("PBLAS/*.dat")]:
             (folder / path.name).write_bytes(path.read_bytes())
 
-    def command(path):
-        """Takes chance out of the verdicts that hang on it; docs/testing.md says how they do."""
-        names = ["unset"] + ["repeatable"] * path.name.endswith("sep")
-        libraries = " ".join(f"{BUILD}/mpich/{name}.so" for name in names)
-        preload = 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"'  # beside the software device
-        fixed = ["setarch", "-R"] * (path.name == "xcheevr")
-        return [*ALONE, "sh", "-c", preload, libraries, *fixed, path]
-
     programs = [*SCALAPACK.glob("x[sdcz]*"), *SCALAPACK.glob("PBLAS/*tst")]
     return [
         Case(
             f"scalapack/{path.name}",
             4,
-            command(path),
+            [*ALONE, path],
             scalapack_has_passed,
             copy_inputs,
             LONG_SECONDS,
@@ -97,5 +89,13 @@ def others():
     ]
 
 
+def rows_of(name):
+    """A table in tests/outside, whose columns have " | " between them."""
+    lines = (TOP / "tests/outside" / name).read_text().splitlines()
+    return [[cell.strip() for cell in line.split(" | ")] for line in lines if line[:1] not in "#"]
+
+
 def all_cases():
-    return scalapack() + others() + mpich("pt2pt") + mpich("rma") + mpich("threads/pt2pt")
+    cases = scalapack() + others() + mpich("pt2pt") + mpich("rma") + mpich("threads/pt2pt")
+    dropped = [names for names, _ in rows_of("dropped")]
+    return [case for case in cases if not any(re.fullmatch(names, case.name) for names in dropped)]

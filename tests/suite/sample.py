@@ -1,6 +1,14 @@
-"""What runs in the slow beds without --full, so that CI stays short even on a slow machine. Each
-entry is the start of a test's name and arguments. A bed that is not listed runs all that it has."""
+"""Which tests run when. Each entry is the start of a test's name and arguments."""
 
+# What scripts/test runs. `scripts/test --slow` runs the rest of these beds.
+QUICK = {
+    "4.1 unit": ["cmocka"],
+    "4.1 host": ["all_checks_pass"],
+    "4.1 soft": ["all_checks_pass_on"],
+}
+
+
+# What runs in the slow beds without --full. A bed that is not listed runs all that it has.
 SAMPLES = {
     "4.1 guest": [
         "verbs_behave_alike",
@@ -13,6 +21,7 @@ SAMPLES = {
     "4.1 two-guests": [
         "all_checks_pass_on_iwarp_with_no_parameter",
         "a_job_survives_losing_rails",
+        "a_peer_that_never_answers",
         "xyz_info_checks_two_nodes",
     ],
     "4.1 install": ["the_readme_works", "configure_says_what_to_do", "the_benchmark_writes"],

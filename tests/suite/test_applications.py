@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .harness import COMPONENTS, SERIES, TOP, launcher, reports_in, run, test
+from .harness import COMPONENTS, SERIES, TOP, launcher, reports_in, run, on
 
 sys.path.append(str(TOP / "bench"))
 from programs import PROGRAMS
@@ -25,8 +25,8 @@ def results(name, component):
         return PROGRAMS[name].read(Path(folder))[0]
 
 
-@test("host", ["lammps", "gromacs"], COMPONENTS, when=SERIES == "4.1")
-def stock_open_mpis_results_come_from(name, component):
+@on("host", ["lammps", "gromacs"], COMPONENTS, when=SERIES == "4.1")
+def test_stock_open_mpis_results_come_from(name, component):
     stock, ours = results(name, None), results(name, component)
     assert len(stock) >= 6 and stock.keys() == ours.keys()
     assert all(math.isclose(ours[key], stock[key], rel_tol=TOLERANCE) for key in stock), (

@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from .harness import FULL, SOFT, TOP, run, test
+from .harness import FULL, SOFT, TOP, run, on
 
 SCRIPT = TOP / "scripts/check-cards"
 
@@ -21,8 +21,8 @@ def on_soft(cards, **options):
     return report_of(flags, "soft0", "soft1", env=cards, **options)
 
 
-@test("soft", when=FULL)
-def an_owner_of_cards_gets_a_report_on_each_transport_that_they_have():
+@on("soft", when=FULL)
+def test_an_owner_of_cards_gets_a_report_on_each_transport_that_they_have():
     text = on_soft({"SOFT_CARDS": "e810"})
     passed = re.findall(r"^ok every byte over (\w+)/xyz on (\S+)", text, re.MULTILINE)
     assert passed == [(c, t) for c in ("btl", "mtl") for t in ("auto", "shm,rc", "shm,ud")]
@@ -30,8 +30,8 @@ def an_owner_of_cards_gets_a_report_on_each_transport_that_they_have():
     assert "e810_0" in text and text.endswith("\n0 failed\n")
 
 
-@test("soft")
-def the_report_says_what_failed():
+@on("soft")
+def test_the_report_says_what_failed():
     text = on_soft({"SOFT_CARDS_1": "cx3"}, fails=True)
     assert "FAIL every pair of hosts has a path" in text and "no RDMA fabric" in text
     assert "two or more different hosts" in run(SCRIPT, "--no-build", "a", "b;c", fails=True)

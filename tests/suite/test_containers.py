@@ -2,7 +2,7 @@
 
 import tempfile
 
-from .harness import CHECKS, COMPONENTS, FULL, TOP, checks, launcher, run, test, the_one_message
+from .harness import CHECKS, COMPONENTS, FULL, TOP, checks, launcher, run, on, the_one_message
 
 ALL = "user,pid,ipc,mount,net"
 NAMES = "messages datatypes matching"
@@ -18,8 +18,8 @@ def quiet(folder):
     return {"TMPDIR": folder, "OMPI_MCA_btl": "xyz", **pmix}
 
 
-@test("host", COMPONENTS, [*ALL.split(","), ALL])
-def ranks_share_memory_with_their_own(component, kinds):
+@on("host", COMPONENTS, [*ALL.split(","), ALL])
+def test_ranks_share_memory_with_their_own(component, kinds):
     with tempfile.TemporaryDirectory() as folder:
         names = NAMES if FULL or kinds == ALL else "messages"
         reports = checks(component, names, wrap=contained(kinds), env=quiet(folder))
@@ -28,16 +28,16 @@ def ranks_share_memory_with_their_own(component, kinds):
         assert (report["cma_bytes"] > 0) == (kinds in ("ipc", "mount", "net"))
 
 
-@test("guest", COMPONENTS if FULL else ["mtl"])
-def containers_that_share_nothing_use_the_device(component):
+@on("guest", COMPONENTS if FULL else ["mtl"])
+def test_containers_that_share_nothing_use_the_device(component):
     with tempfile.TemporaryDirectory() as folder:
         apart = {"wrap": contained(ALL + ",tmp"), "env": quiet(folder), "transports": "auto"}
         reports = checks(component, "messages", noisy=True, **apart)  # 5.0 misses its files, aloud
     assert [(report["shm_peers"], report["srq_peers"]) for report in reports] == [(0, 1)] * 2
 
 
-@test("host", COMPONENTS)
-def containers_that_share_nothing_and_have_no_device_get_one_message(component):
+@on("host", COMPONENTS)
+def test_containers_that_share_nothing_and_have_no_device_get_one_message(component):
     with tempfile.TemporaryDirectory() as folder:
         words = [*launcher(component, 4), *contained(ALL + ",tmp"), CHECKS, "all_reach_all"]
         message = the_one_message(run(*words, env=quiet(folder), fails=True))

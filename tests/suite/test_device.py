@@ -1,17 +1,17 @@
 """The software device itself."""
 
-from .harness import BUILD, SERIES, SOFT, run, test
+from .harness import BUILD, SERIES, SOFT, run, on
 
 PRELOAD = {"LD_PRELOAD": SOFT}
 
 
-@test("soft", [PRELOAD])
-@test("guest", [{}], when=SERIES == "4.1")
-def verbs_behave_alike(env):
+@on("soft", [PRELOAD])
+@on("guest", [{}], when=SERIES == "4.1")
+def test_verbs_behave_alike(env):
     assert "[  PASSED  ] 13" in run(BUILD / "behaviour", env=env)
 
 
-@test(
+@on(
     "soft",
     [
         ("ibv_rc_pingpong -c -e", "1000 iters in"),
@@ -22,7 +22,7 @@ def verbs_behave_alike(env):
         ("ib_send_lat -F -c XRC", "t_typical"),
     ],
 )
-def rdma_cores_own_programs_run(case):
+def test_rdma_cores_own_programs_run(case):
     program, words = case
     script = (
         f"cd /dev/shm; {program} & until ss -ltn | grep -q :18515; do sleep 0.05; done; "

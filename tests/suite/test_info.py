@@ -3,7 +3,7 @@
 import json
 import re
 
-from .harness import BUILD, SERIES, SOFT, launcher, run, test
+from .harness import BUILD, SERIES, SOFT, launcher, run, on
 from .test_verbs import locked
 
 INFO = BUILD / "prefix/bin/xyz-info"
@@ -16,8 +16,8 @@ def survey(*before, fails=False, **env):
     return result["ports"], {finding["name"]: finding for finding in result["findings"]}
 
 
-@test("host")
-def xyz_info_finds_all_well_on_a_node_with_no_device():
+@on("host")
+def test_xyz_info_finds_all_well_on_a_node_with_no_device():
     ports, findings = survey(mtl="xyz")
     assert ports == [] and "no RDMA device" in findings["rdma"]["finding"]
     assert {"locked_memory", "cross_memory_attach", "kernel_module"} < set(findings)
@@ -26,15 +26,15 @@ def xyz_info_finds_all_well_on_a_node_with_no_device():
     assert "mpirun --mca btl xyz selects it" in text and "plain mpirun does not use xyz" in text
 
 
-@test("host")
-def xyz_info_explains_its_options_in_help_and_in_the_manual_page():
+@on("host")
+def test_xyz_info_explains_its_options_in_help_and_in_the_manual_page():
     options = set(re.findall(r"^  (--\w+)", run(INFO, "--help"), re.MULTILINE))
     page = (BUILD / "prefix/share/man/man1/xyz-info.1").read_text().replace("\\-", "-")
     assert options == {"--check", "--json", "--help"} == set(re.findall(r"\.B (--\w+)\n", page))
     assert "no option --jsno" in run(INFO, "--jsno", fails=True)
 
 
-@test(
+@on(
     "host",
     [
         ({"opal_mca_base_component_path": "SYSTEM_DEFAULT"}, "mtl", "env.sh"),
@@ -43,14 +43,14 @@ def xyz_info_explains_its_options_in_help_and_in_the_manual_page():
         ({"btl_xyz_transports": "xrc"}, "start", "auto"),
     ],
 )
-def xyz_info_gives_the_fix_for(case):
+def test_xyz_info_gives_the_fix_for(case):
     env, name, fix = case
     finding = survey(fails=True, **env)[1][name]
     assert finding["status"] == "problem" and fix in finding["fix"]
 
 
-@test("soft")
-def xyz_info_says_why_each_gid_is_used_or_not():
+@on("soft")
+def test_xyz_info_says_why_each_gid_is_used_or_not():
     cards = "bnxt:width=1,e810,cx3:down=1,cx3"
     ports, _ = survey(LD_PRELOAD=SOFT, SOFT_CARDS=cards, btl_xyz_if_exclude="cx3_3")
     found = {(port["device"], port["gid_index"]): (port["use"], port["reason"]) for port in ports}
@@ -61,8 +61,8 @@ def xyz_info_says_why_each_gid_is_used_or_not():
     assert found["cx3_3", 0] == ("no", "left out by if_include or if_exclude")
 
 
-@test("guest", when=SERIES == "4.1")
-def xyz_info_names_too_little_locked_memory():
+@on("guest", when=SERIES == "4.1")
+def test_xyz_info_names_too_little_locked_memory():
     ports, findings = survey(*locked(65536, 65536), fails=True, PMIX_RANK=0)
     assert ports and "too little" in findings["locked_memory"]["finding"]
     assert "limits.conf" in findings["locked_memory"]["fix"]
@@ -75,8 +75,8 @@ def check_paths(ranks, nodes, fails=False, env=None):
     return {(path["from"], path["to"]): path for path in paths}
 
 
-@test("soft")
-def xyz_info_checks_every_pair_of_nodes_and_names_each_failure():
+@on("soft")
+def test_xyz_info_checks_every_pair_of_nodes_and_names_each_failure():
     env = {
         "SOFT_CARDS": "bnxt",
         "SOFT_CARDS_1": "e810",
@@ -95,7 +95,7 @@ def xyz_info_checks_every_pair_of_nodes_and_names_each_failure():
     assert "no RDMA fabric" in paths["soft2", "soft4"]["failure"]
 
 
-@test("two-guests")
-def xyz_info_checks_two_nodes():
+@on("two-guests")
+def test_xyz_info_checks_two_nodes():
     path = check_paths(2, 2)["node0", "node1"]
     assert path["status"] == "ok" and "192.0.2.11" in path["there"]

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .harness import BUILD, CHECKS, COMPONENTS, FULL, OMPI_BUILDS, SERIES, TOP, launcher
-from .harness import reports_in, run, test, the_one_message
+from .harness import PREFIX, checks, reports_in, run, on, the_one_message
+from .test_mpi import across_nodes
 
 DEBIAN13 = BUILD / "debian13"
 ROUTES = ["quickstart", "package", "git", "tarball"]
@@ -26,8 +27,8 @@ def sourcing(prefix):
     return ["sh", "-c", '. "$0" && exec "$@"', prefix / "share/xyz/env.sh"]
 
 
-@test("install", ROUTES if FULL else [ROUTES[SERIES == "5.0"]])
-def the_readme_works_after_installing_from(route):
+@on("install", ROUTES if FULL else [ROUTES[SERIES == "5.0"]])
+def test_the_readme_works_after_installing_from(route):
     script = (TOP / "tests/install/route").read_text()
     with fresh_source() as source, tempfile.TemporaryFile() as archive:
         subprocess.run(["tar", "-c", "-C", source, "."], stdout=archive, check=True)
@@ -35,16 +36,16 @@ def the_readme_works_after_installing_from(route):
         run(TOP / "tests/enter", "--scratch", "/", "bash", "-c", script, "-", route, stdin=archive)
 
 
-@test("install", when=FULL)
-def distcheck_passes():
+@on("install", when=FULL)
+def test_distcheck_passes():
     with fresh_source() as source:
         run(
             "sh", "-c", "./autogen.pl && ./configure && make -j2 distcheck", cwd=source, seconds=900
         )
 
 
-@test("install", when=FULL or SERIES == "4.1")
-def a_plain_user_installs_for_shared_memory_only():
+@on("install", when=FULL or SERIES == "4.1")
+def test_a_plain_user_installs_for_shared_memory_only():
     with fresh_source() as source:
         run("chown", "-R", "65534", source)
         flags = ["--prefix=own", "--without-xyz-verbs"]
@@ -66,10 +67,8 @@ def configure(*flags, **options):
         return run(TOP / "configure", *flags, cwd=folder, **options)
 
 
-@test(
-    "install", [("4.0.7", "too old"), ("6.0.0", "not supported"), ("5.0.3", "--with-ompi-source")]
-)
-def configure_says_what_to_do_about_another_open_mpi(case):
+@on("install", [("4.0.7", "too old"), ("6.0.0", "not supported"), ("5.0.3", "--with-ompi-source")])
+def test_configure_says_what_to_do_about_another_open_mpi(case):
     version, advice = case
     with tempfile.TemporaryDirectory() as prefix:
         program = Path(prefix, "bin/ompi_info")
@@ -80,8 +79,8 @@ def configure_says_what_to_do_about_another_open_mpi(case):
     assert version in output and advice in output
 
 
-@test("install")
-def configure_names_missing_packages():
+@on("install")
+def test_configure_names_missing_packages():
     no_verbs = "ac_cv_header_infiniband_verbs_h=no"
     assert "libibverbs-dev" in configure("--with-xyz-verbs", no_verbs, fails=True)
     assert "shared memory only. For RDMA, install libibverbs-dev" in configure(no_verbs)
@@ -91,8 +90,8 @@ def configure_names_missing_packages():
     assert "libopenmpi-dev" in configure("--with-ompi=/nowhere", fails=True)
 
 
-@test("install")
-def the_benchmark_writes_ratios_and_a_plot():
+@on("install")
+def test_the_benchmark_writes_ratios_and_a_plot():
     with tempfile.TemporaryDirectory() as output:
         words = ["--prefix", BUILD / "prefix", "--output", output, "--pairs", 3, "latency:8"]
         assert "latency 8 B" in run(TOP / "scripts/bench", *words)
@@ -100,8 +99,8 @@ def the_benchmark_writes_ratios_and_a_plot():
         assert "btl/xyz" in results["contenders"] and list(Path(output).glob("*.svg"))
 
 
-@test("install", when=OMPI_BUILDS)
-def open_mpi_from_source_carries_messages_with_xyz_inside_and_beside():
+@on("install", when=OMPI_BUILDS)
+def test_open_mpi_from_source_carries_messages_with_xyz_inside_and_beside():
     with tempfile.TemporaryDirectory() as folder:
         run(TOP / "tests/install/from-ompi-source", folder, seconds=3600)
 
@@ -128,8 +127,8 @@ def in_5_0_with_a_build_for_4_1(flags, **options):
     )
 
 
-@test("mismatch", COMPONENTS)
-def a_build_for_4_1_declines_in_5_0(component):
+@on("mismatch", COMPONENTS)
+def test_a_build_for_4_1_declines_in_5_0(component):
     # Open MPI then has no BTL, but it does without an MTL.
     output = in_5_0_with_a_build_for_4_1(f"--mca {component} xyz", fails=component == "btl")
     assert f"{component}/xyz is not used: it was built for Open MPI 4.1" in the_one_message(output)
@@ -138,13 +137,13 @@ def a_build_for_4_1_declines_in_5_0(component):
     )
 
 
-@test("mismatch")
-def a_job_of_another_open_mpi_that_does_not_name_xyz_prints_nothing():
+@on("mismatch")
+def test_a_job_of_another_open_mpi_that_does_not_name_xyz_prints_nothing():
     assert in_5_0_with_a_build_for_4_1("") == "passed one_exchange\n"
 
 
-@test("mismatch", COMPONENTS, when=OMPI_BUILDS)
-def a_build_for_5_0_works_in_conda_forges_cuda_build(component):
+@on("mismatch", COMPONENTS, when=OMPI_BUILDS)
+def test_a_build_for_5_0_works_in_conda_forges_cuda_build(component):
     conda = DEBIAN13 / "conda"
     if not conda.exists():
         prefixes = ["-p", conda, "--relocate-prefix", "/conda"]
@@ -159,3 +158,27 @@ def a_build_for_5_0_works_in_conda_forges_cuda_build(component):
         "messages datatypes matching windows"
     )
     assert [report["component"] for report in reports_in(output)] == [component] * 2
+
+
+@on("soft")
+def test_the_general_path_alone_passes_the_same_checks():
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--disable-fast-paths", "--enable-assertions", "--enable-werror", "CFLAGS=-O1"]
+        run(TOP / "configure", f"--prefix={folder}", *flags, cwd=folder)
+        run("make", "-j2", "install", cwd=folder)
+        assert "send_blocking_fast" not in run("nm", f"{folder}/lib/openmpi/mca_mtl_xyz.so")
+        for component in COMPONENTS:
+            names, env = across_nodes(component)
+            reports = checks(component, names, 4, env=env, before=sourcing(Path(folder)))
+            assert all(report["shm_bytes"] and report["srq_bytes"] for report in reports)
+
+
+@on("host", [[], PLAIN_USER])
+def test_a_program_runs_across_simulated_nodes(user):
+    words = [TOP / "scripts/simulate", "--prefix", PREFIX, "--card", "e810", "--faults", "sever=2"]
+    words += [3, 2, "--mca", "btl_xyz_report", "json", CHECKS, "all_reach_all"]
+    reports = reports_in(run(*user, *words, env={"HOME": "/tmp"}))
+    assert [report["host"] for report in reports] == [f"soft{rank // 2}" for rank in range(6)]
+    assert all((report["shm_peers"], report["rc_peers"]) == (1, 4) for report in reports)
+    assert any(report["broken_connections"] for report in reports)
+    assert "usage" in run(TOP / "scripts/simulate", 2, "$(id)", CHECKS, fails=True)

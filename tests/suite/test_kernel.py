@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from . import harness
-from .harness import BUILD, CHECKS, COMPONENTS, FULL, MIB, TOP, checks, launcher, run, test
+from .harness import BUILD, CHECKS, COMPONENTS, FULL, MIB, TOP, checks, launcher, run, on
 from .harness import the_one_message
 from .test_info import survey
 from .test_mpi import across_nodes
@@ -61,8 +61,8 @@ def churning():
             process.kill()
 
 
-@test("kernel-host")
-def checkpatch_and_sparse_are_clean():
+@on("kernel-host")
+def test_checkpatch_and_sparse_are_clean():
     sources = sorted((TOP / "kernel").glob("*.[ch]"))
     # A module for two kernels has to tell them apart.
     words = ["--no-tree", "--terse", "--ignore", "LINUX_VERSION_CODE", "--file", *sources]
@@ -72,8 +72,8 @@ def checkpatch_and_sparse_are_clean():
     assert output.count("CHECK") >= 5 and not re.search(r"/module/\S+ (warning|error)", output)
 
 
-@test("kernel-host", when=FULL)
-def the_dkms_package_builds_for_a_known_kernel_and_skips_another():
+@on("kernel-host", when=FULL)
+def test_the_dkms_package_builds_for_a_known_kernel_and_skips_another():
     with tempfile.TemporaryDirectory() as source, tempfile.TemporaryFile() as archive:
         run(TOP / "tests/copy-source", source)
         subprocess.run(["tar", "-c", "-C", source, "."], stdout=archive, check=True)
@@ -85,14 +85,14 @@ def the_dkms_package_builds_for_a_known_kernel_and_skips_another():
         )
 
 
-@test("kernel-one kernel-6.12")
-def requests_are_served_or_clearly_refused():
+@on("kernel-one kernel-6.12")
+def test_requests_are_served_or_clearly_refused():
     with loaded():
         assert "[  PASSED  ] 10" in run(REQUESTS)
 
 
-@test("kernel-one")
-def the_module_is_optional_unless_it_is_named_and_belongs_to_a_group():
+@on("kernel-one")
+def test_the_module_is_optional_unless_it_is_named_and_belongs_to_a_group():
     assert "kernel" not in checks("btl", "one_exchange")[0]["choices"]
     output = run(*launcher("btl", rendezvous="kernel"), CHECKS, fails=True)
     assert "xyz_rv is not loaded" in the_one_message(output)
@@ -105,8 +105,8 @@ def the_module_is_optional_unless_it_is_named_and_belongs_to_a_group():
         )
 
 
-@test("kernel-one kernel-6.12", COMPONENTS if FULL else ["mtl"])
-def its_cache_needs_no_memory_hooks(component):
+@on("kernel-one kernel-6.12", COMPONENTS if FULL else ["mtl"])
+def test_its_cache_needs_no_memory_hooks(component):
     env = {"CHECKS_FAULT": "displaced_hook"}
     with loaded():
         for report in checks(component, "memory", env=env, before=PLAIN_USER, rendezvous="kernel"):
@@ -117,8 +117,8 @@ def its_cache_needs_no_memory_hooks(component):
             assert (report["registrations"], report["copy_bytes"]) == (2, 0)  # one each way
 
 
-@test("kernel-one")
-def killed_ranks_leave_nothing_behind():
+@on("kernel-one")
+def test_killed_ranks_leave_nothing_behind():
     with loaded():
         before = usage()
         for kill in range(50 if FULL else 5):
@@ -127,8 +127,8 @@ def killed_ranks_leave_nothing_behind():
         assert usage() == before
 
 
-@test("kernel-one")
-def the_device_may_be_removed_under_a_running_job():
+@on("kernel-one")
+def test_the_device_may_be_removed_under_a_running_job():
     add = "rdma link add rxe0 type rxe netdev eth0; chmod 666 /dev/infiniband/*"
     env = {"CHECKS_ACTION": "rdma link delete rxe0 >/dev/null 2>&1 &"}
     words = [
@@ -152,8 +152,8 @@ def the_device_may_be_removed_under_a_running_job():
         )
 
 
-@test("kernel-pair", COMPONENTS if FULL else ["btl"])
-def all_checks_pass_for_a_plain_user(component):
+@on("kernel-pair", COMPONENTS if FULL else ["btl"])
+def test_all_checks_pass_for_a_plain_user(component):
     names, env = across_nodes(component)
     agent = {"OMPI_MCA_orte_launch_agent": " ".join([*PLAIN_USER, "orted"]), "SHELL": "/bin/sh"}
     with loaded():
@@ -171,8 +171,8 @@ def all_checks_pass_for_a_plain_user(component):
         )
 
 
-@test("kernel-pair", COMPONENTS, when=FULL)
-def all_checks_pass_with_the_module_on_one_node(component):
+@on("kernel-pair", COMPONENTS, when=FULL)
+def test_all_checks_pass_with_the_module_on_one_node(component):
     names, env = across_nodes(component)
     with loaded(both=False):
         reports = checks(
@@ -185,11 +185,11 @@ def all_checks_pass_with_the_module_on_one_node(component):
     )
 
 
-@test(
+@on(
     "kernel-pair",
     [("shm,ud", "kernel", 2)] + [("shm,srq", "user", 16), ("shm,ud", "copy", 0)] * FULL,
 )
-def four_ranks_on_each_node_have_these_connections(case):
+def test_four_ranks_on_each_node_have_these_connections(case):
     transports, rendezvous, expected = case
     with loaded(), tempfile.NamedTemporaryFile() as listing:
         env = {"CHECKS_ACTION": f"rdma resource show qp >{listing.name}"}
@@ -212,23 +212,18 @@ def four_ranks_on_each_node_have_these_connections(case):
             == report["kernel_bytes"] + report["rdma_bytes"] + report["copy_bytes"]
             == 3 * MIB
         )
-    print(
-        "   ",
-        rendezvous,
-        {key: reports[0][key] for key in (moved, "registrations", "kernel_calls", "work_requests")},
-    )
 
 
-@test("kernel-pair", when=FULL)
-def when_the_module_refuses_buffers_messages_are_copied_whole_and_once():
+@on("kernel-pair", when=FULL)
+def test_when_the_module_refuses_buffers_messages_are_copied_whole_and_once():
     env = {"CHECKS_ACTION": "echo 0 >/sys/module/xyz_rv/parameters/max_regions", "CHECKS_FRESH": 1}
     with loaded():
         report = checks("mtl", STREAM, env=env)[0]
     assert report["kernel_faults"] == 0 < min(report["kernel_bytes"], report["copy_bytes"])
 
 
-@test("kernel-pair", when=FULL)
-def when_the_shared_connection_breaks_messages_go_by_user_rdma_whole_and_once():
+@on("kernel-pair", when=FULL)
+def test_when_the_shared_connection_breaks_messages_go_by_user_rdma_whole_and_once():
     cut = "sleep 1; tc qdisc add dev eth0 root netem loss 100%"
     env = {"CHECKS_ACTION": f"{cut}; (sleep 13; tc qdisc del dev eth0 root) >/dev/null 2>&1 &"}
     with loaded():

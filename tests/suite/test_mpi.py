@@ -1,7 +1,7 @@
 """MPI's semantics, with every byte checked, over both components on every bed."""
 
 from . import harness
-from .harness import BUILD, COMPONENTS, FULL, MIB, SERIES, checks, launcher, reports_in, run, test
+from .harness import BUILD, COMPONENTS, FULL, MIB, SERIES, checks, launcher, reports_in, run, on
 from .harness import CHECKS, the_one_message
 
 EVERYWHERE = "host guest two-guests"
@@ -18,14 +18,14 @@ def across_nodes(component):
     return groups(component), {"CHECKS_NO_DYNAMIC_WINDOWS": 1} if SERIES == "4.1" else {}
 
 
-@test("guest", COMPONENTS, [2, 3] if FULL else [2])
-@test("host", COMPONENTS, [2, 3, 7] if FULL else [2, 3])
-def all_checks_pass(component, ranks):
+@on("guest", COMPONENTS, [2, 3] if FULL else [2])
+@on("host", COMPONENTS, [2, 3, 7] if FULL else [2, 3])
+def test_all_checks_pass(component, ranks):
     checks(component, groups(component), ranks)
 
 
-@test("two-guests", COMPONENTS if FULL else ["mtl"])
-def two_nodes_use_shared_memory_inside_and_verbs_between(component):
+@on("two-guests", COMPONENTS if FULL else ["mtl"])
+def test_two_nodes_use_shared_memory_inside_and_verbs_between(component):
     names, env = across_nodes(component)
     reports = checks(component, names, 4, env=env)
     assert [report["host"] for report in reports] == ["node0", "node0", "node1", "node1"]
@@ -34,26 +34,26 @@ def two_nodes_use_shared_memory_inside_and_verbs_between(component):
         assert min(report[key] for key in ("shm_bytes", "srq_bytes", "rdma_bytes")) > 0
 
 
-@test("two-guests", when=FULL and SERIES == "4.1")
-def open_mpis_deadlock_on_dynamic_windows_is_named_with_a_way_round():
+@on("two-guests", when=FULL and SERIES == "4.1")
+def test_open_mpis_deadlock_on_dynamic_windows_is_named_with_a_way_round():
     output = run(*launcher("btl"), CHECKS, "a_dynamic_window", fails=True)
     assert "--mca osc pt2pt" in the_one_message(output)
     checks("btl", "a_dynamic_window", env={"OMPI_MCA_osc": "pt2pt"})
 
 
-@test(LONG, COMPONENTS, [256, "64k"])
-def any_eager_limit_works(component, limit):
+@on(LONG, COMPONENTS, [256, "64k"])
+def test_any_eager_limit_works(component, limit):
     checks(component, "messages datatypes", eager_limit=limit)
 
 
-@test("host", COMPONENTS)
-def more_talkers_than_rings_share_the_inbox(component):
+@on("host", COMPONENTS)
+def test_more_talkers_than_rings_share_the_inbox(component):
     reports = checks(component, "a_slow_receiver_holds_back_many_senders all_reach_all", 20)
     assert reports[0]["shm_peers"] == 19 and reports[0]["shared_memory_bytes"] < 5 * MIB
 
 
-@test(EVERYWHERE if FULL else "host guest", COMPONENTS)
-def threads_share_the_engine(component):
+@on(EVERYWHERE if FULL else "host guest", COMPONENTS)
+def test_threads_share_the_engine(component):
     checks(
         component,
         "threads messages" if harness.BED == "host" else "threads",
@@ -61,56 +61,56 @@ def threads_share_the_engine(component):
     )
 
 
-@test("host guest", COMPONENTS, ["spawn", "strangers_that_connect_are_reached"])
-def spawned_jobs_are_reached(component, name):
+@on("host guest", COMPONENTS, ["spawn", "strangers_that_connect_are_reached"])
+def test_spawned_jobs_are_reached(component, name):
     reports = checks(component, name)
     assert len(reports) == 4 and len({report["job"] for report in reports}) == 2
 
 
-@test(LONG, COMPONENTS if FULL else ["mtl"])
-def a_message_over_4_gib_arrives_whole(component):
+@on(LONG, COMPONENTS if FULL else ["mtl"])
+def test_a_message_over_4_gib_arrives_whole(component):
     reports = checks(component, "a_message_over_4_gib")
     assert sum(report["cma_bytes"] + report["rdma_bytes"] for report in reports) > 4096 * MIB
 
 
-@test(LONG, COMPONENTS)
-def thousands_of_communicators_work(component):
+@on(LONG, COMPONENTS)
+def test_thousands_of_communicators_work(component):
     checks(component, "thousands_of_communicators")
 
 
-@test("host", when=FULL)
-def the_mtl_numbers_more_communicators_than_ob1_can():
+@on("host", when=FULL)
+def test_the_mtl_numbers_more_communicators_than_ob1_can():
     checks("mtl", "seventy_thousand_communicators")
 
 
-@test(LONG, COMPONENTS)
-def requests_leave_nothing_behind(component):
+@on(LONG, COMPONENTS)
+def test_requests_leave_nothing_behind(component):
     count = 1000000 if harness.BED == "host" else 20000
     checks(component, "many_requests_leave_nothing_behind", env={"CHECKS_REQUESTS": count})
 
 
-@test(
+@on(
     LONG,
     [
         "the_last_of_100000_sends_is_received_first",
         "a_flood_of_blocking_sends_waits_for_its_receiver",
     ],
 )
-def unexpected_payloads_stay_within_their_limit(flood):
+def test_unexpected_payloads_stay_within_their_limit(flood):
     receiver = checks("mtl", flood, unexpected_limit="2m")[1]
     window, message = MIB, 64 << 10
     assert 2 * MIB < receiver["peak_unexpected_bytes"] <= 2 * MIB + window + message
 
 
-@test("host")
-def each_sender_may_pass_that_limit_by_one_window():
+@on("host")
+def test_each_sender_may_pass_that_limit_by_one_window():
     flood = "a_flood_of_blocking_sends_waits_for_its_receiver"
     receiver = checks("mtl", flood, 5, unexpected_limit="2m")[1]
     assert 2 * MIB < receiver["peak_unexpected_bytes"] <= 2 * MIB + 4 * (MIB + (64 << 10))
 
 
-@test("host guest", COMPONENTS, when=SERIES == "5.0")
-def sessions_and_partitions_work(component):
+@on("host guest", COMPONENTS, when=SERIES == "5.0")
+def test_sessions_and_partitions_work(component):
     output = run(*launcher(component, report="json"), BUILD / "sessions")
     assert "passed" in output
     reports = reports_in(output)  # of two rounds of sessions, and then of the world model

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from .harness import CHECKS, COMPONENTS, FULL, MIB, SERIES, checks, launcher, run, test
+from .harness import CHECKS, COMPONENTS, FULL, MIB, SERIES, checks, launcher, run, on
 from .harness import the_one_message
 from .test_mpi import across_nodes, groups
 from .test_transports import peers
@@ -62,15 +62,15 @@ def bytes_sent(interface):
     return int(Path(f"/sys/class/net/{interface}/statistics/tx_bytes").read_text())
 
 
-@test("guest", COMPONENTS, ["rc", "ud"], when=LONG)
-@test("guest", ["mtl"], ["rc"], when=not FULL and OLD)
-def all_checks_pass_by(component, transport):
+@on("guest", COMPONENTS, ["rc", "ud"], when=LONG)
+@on("guest", ["mtl"], ["rc"], when=not FULL and OLD)
+def test_all_checks_pass_by(component, transport):
     for report in checks(component, groups(component), transports=transport):
         assert peers(report) == {transport: 1} and report["broken_connections"] == 0
 
 
-@test("guest", when=OLD)
-def a_card_with_no_datagrams_is_called_through_rdma_cm():
+@on("guest", when=OLD)
+def test_a_card_with_no_datagrams_is_called_through_rdma_cm():
     env = {"CHECKS_FAULT": "no_datagrams_for_rank_0"}
     names = "all_reach_all one_exchange a_send_finishes_while_the_receiver_computes"
     first, second = checks("btl", names, env=env, transports="srq,ud", path_timeout=2)
@@ -79,8 +79,8 @@ def a_card_with_no_datagrams_is_called_through_rdma_cm():
     assert first["queue_pairs"] == 1
 
 
-@test("two-guests", COMPONENTS if FULL else ["btl"], when=OLD)
-def all_checks_pass_on_iwarp_with_no_parameter(component):
+@on("two-guests", COMPONENTS if FULL else ["btl"], when=OLD)
+def test_all_checks_pass_on_iwarp_with_no_parameter(component):
     names, env = across_nodes(component)
     with fabric(port(1, kind="siw")):
         reports = checks(component, names if FULL else "messages", 4 if FULL else 2, env=env)
@@ -89,8 +89,8 @@ def all_checks_pass_on_iwarp_with_no_parameter(component):
         assert report["rdma_bytes"] > 0 and report["broken_connections"] == 0
 
 
-@test("two-guests", when=LONG)
-def iwarp_leaves_a_job_to_tcp_if_it_cannot_lock_buffers_for_all_ranks():
+@on("two-guests", when=LONG)
+def test_iwarp_leaves_a_job_to_tcp_if_it_cannot_lock_buffers_for_all_ranks():
     words = [*launcher(None, 4, report="text"), *locked(2400 << 10, 2400 << 10)[:2], CHECKS]
     with fabric(port(1, kind="siw")):
         env = {"OMPI_MCA_btl": "xyz,tcp", "OMPI_MCA_btl_tcp_if_include": "eth0"}
@@ -98,16 +98,16 @@ def iwarp_leaves_a_job_to_tcp_if_it_cannot_lock_buffers_for_all_ranks():
     assert "passed" in output and output.count("raise ulimit -l): ") == 4
 
 
-@test("two-guests", when=LONG)
-def on_iwarp_a_rank_that_computes_is_alive_and_a_broken_connection_is_made_again():
+@on("two-guests", when=LONG)
+def test_on_iwarp_a_rank_that_computes_is_alive_and_a_broken_connection_is_made_again():
     with fabric(port(1, kind="siw")):
         checks("mtl", "a_late_rank_is_not_called_dead", path_timeout=2)
         env = {"CHECKS_ACTION": "ss -K dst 10.0.1.11 >/dev/null"}
         assert checks("mtl", STREAM, env=env)[0]["broken_connections"] > 0
 
 
-@test("two-guests", SOME, when=OLD)
-def all_checks_pass_on_datagrams_with_loss_doubling_and_reordering(component):
+@on("two-guests", SOME, when=OLD)
+def test_all_checks_pass_on_datagrams_with_loss_doubling_and_reordering(component):
     names, env = across_nodes(component)
     netem = "tc qdisc add dev eth1 root netem loss 5% duplicate 5% delay 1ms reorder 5%;"
     with fabric(port(1) + netem):
@@ -136,8 +136,8 @@ def on_two_rails(component, name, **env):
     return checks(component, f"a_second_rail_connects {name}", env=env)
 
 
-@test("two-guests", when=LONG)
-def both_rails_carry_a_large_message():
+@on("two-guests", when=LONG)
+def test_both_rails_carry_a_large_message():
     with fabric(RAILS):
         before = [bytes_sent("eth1"), bytes_sent("eth2")]
         reports = on_two_rails("mtl", "an_exchange_of_64_mib")
@@ -148,10 +148,10 @@ def both_rails_carry_a_large_message():
         assert report["rdma_bytes"] - 64 * MIB in warm_up
 
 
-@test("two-guests", ["mtl"], ["loss"], ["the first for good"], when=OLD and not FULL)
-@test("two-guests", ["mtl"], CUTS, ["the first for good", "both for 5 s"], when=LONG)
-@test("two-guests", ["btl"], ["loss"], ["the second for good", "both for 5 s"], when=LONG)
-def a_job_survives_losing_rails(component, how, which):
+@on("two-guests", ["mtl"], ["loss"], ["the first for good"], when=OLD and not FULL)
+@on("two-guests", ["mtl"], CUTS, ["the first for good", "both for 5 s"], when=LONG)
+@on("two-guests", ["btl"], ["loss"], ["the second for good", "both for 5 s"], when=LONG)
+def test_a_job_survives_losing_rails(component, how, which):
     lost = {"the first for good": ["rail1"], "the second for good": ["rail2"]}.get(which)
     action = cut(how, *lost) if lost else cut(how, "rail1", "rail2", seconds=5)
     with fabric(RAILS):
@@ -162,8 +162,8 @@ def a_job_survives_losing_rails(component, how, which):
     ) > (0 if lost else 15)
 
 
-@test("two-guests", CUTS, when=LONG)
-def with_no_path_left_the_job_ends_with_one_message(how):
+@on("two-guests", CUTS, when=LONG)
+def test_with_no_path_left_the_job_ends_with_one_message(how):
     words = [*launcher("btl", path_timeout=6), "-x", "CHECKS_ACTION", CHECKS, STREAM]
     with fabric(RAILS):
         output = run(
@@ -194,8 +194,8 @@ NETWORKS = {
 }
 
 
-@test("two-guests", NETWORKS if FULL else ["a VLAN"], when=OLD)
-def no_parameter_is_needed_with(network):
+@on("two-guests", NETWORKS if FULL else ["a VLAN"], when=OLD)
+def test_no_parameter_is_needed_with(network):
     script, interface, address = NETWORKS[network]
     with fabric(script):
         before = bytes_sent(interface)
@@ -204,8 +204,8 @@ def no_parameter_is_needed_with(network):
     assert address in reports[0]["port"] and all(report["rdma_bytes"] > 0 for report in reports)
 
 
-@test("two-guests", ["srq", "ud"], when=LONG)
-def the_traffic_class_is_in_every_packet(transport):
+@on("two-guests", ["srq", "ud"], when=LONG)
+def test_the_traffic_class_is_in_every_packet(transport):
     with fabric(port(1)), tempfile.NamedTemporaryFile() as file:
         words = "tcpdump -Z root -n -s 100 -i eth1 -c 100 -w".split() + [file.name, "udp port 4791"]
         with subprocess.Popen(words, stderr=subprocess.PIPE) as capture:

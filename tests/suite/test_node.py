@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from .harness import CHECKS, COMPONENTS, FULL, MIB, checks, environment, launcher, run
-from .harness import test, the_one_message
+from .harness import on, the_one_message
 from .test_verbs import PLAIN_USER
 
 
@@ -15,53 +15,53 @@ def total(reports, key):
     return sum(report[key] for report in reports)
 
 
-@test("host", COMPONENTS)
-def both_ranks_copy_a_large_message(component):
+@on("host", COMPONENTS)
+def test_both_ranks_copy_a_large_message(component):
     sender, receiver = checks(component, "a_receive_is_helped")
     assert min(sender["cma_bytes"], receiver["cma_bytes"]) > 0
 
 
-@test("host", COMPONENTS)
-def the_receiver_copies_alone_while_the_sender_computes(component):
+@on("host", COMPONENTS)
+def test_the_receiver_copies_alone_while_the_sender_computes(component):
     sender, receiver = checks(component, "a_receive_finishes_while_the_sender_computes")
     assert (sender["cma_bytes"], receiver["cma_bytes"]) == (0, 8 * MIB)
 
 
-@test("host", COMPONENTS)
-def without_attach_large_messages_are_copied(component):
+@on("host", COMPONENTS)
+def test_without_attach_large_messages_are_copied(component):
     for options in {"single_copy": "off"}, {"env": {"CHECKS_FAULT": "no_attach"}}:
         reports = checks(component, "messages windows", **options)
         assert total(reports, "cma_bytes") == 0 and total(reports, "copy_bytes") > 5 * MIB
 
 
-@test("host", COMPONENTS)
-def attach_may_be_denied_in_one_direction(component):
+@on("host", COMPONENTS)
+def test_attach_may_be_denied_in_one_direction(component):
     first, second = checks(
         component, "messages windows", env={"CHECKS_FAULT": "no_attach_for_rank_0"}
     )
     assert first["cma_bytes"] == 0 < first["copy_bytes"] and second["cma_bytes"] > 0
 
 
-@test("host", COMPONENTS)
-def a_helper_that_cannot_write_leaves_the_copy_to_the_receiver(component):
+@on("host", COMPONENTS)
+def test_a_helper_that_cannot_write_leaves_the_copy_to_the_receiver(component):
     reports = checks(component, "a_receive_is_helped", env={"CHECKS_FAULT": "no_writes"})
     assert reports[0]["cma_bytes"] == 0 == total(reports, "copy_bytes")
 
 
-@test("host", COMPONENTS)
-def attach_may_be_denied_after_start_up(component):
+@on("host", COMPONENTS)
+def test_attach_may_be_denied_after_start_up(component):
     reports = checks(component, "attach_is_denied_from_here_on")
     assert total(reports, "copy_bytes") == 2 * MIB == total(reports, "cma_bytes")
 
 
-@test("host", COMPONENTS)
-def short_copies_are_continued(component):
+@on("host", COMPONENTS)
+def test_short_copies_are_continued(component):
     reports = checks(component, "messages", env={"CHECKS_FAULT": "short_copies"})
     assert total(reports, "cma_bytes") > 10 * MIB
 
 
-@test("host", COMPONENTS)
-def a_full_dev_shm_does_not_matter(component):
+@on("host", COMPONENTS)
+def test_a_full_dev_shm_does_not_matter(component):
     script = (
         'mount -t tmpfs -o size=4k full /dev/shm && head -c 4096 /dev/zero >/dev/shm/x && exec "$@"'
     )
@@ -71,8 +71,8 @@ def a_full_dev_shm_does_not_matter(component):
     )
 
 
-@test("host")
-def a_low_file_size_limit_gives_a_smaller_segment_or_one_message():
+@on("host")
+def test_a_low_file_size_limit_gives_a_smaller_segment_or_one_message():
     reports = checks("btl", "messages", wrap=["prlimit", "--fsize=400000"])
     assert all(report["shared_memory_bytes"] < 400000 for report in reports)
     output = run(*launcher("btl"), "prlimit", "--fsize=100000", CHECKS, fails=True)
@@ -85,8 +85,8 @@ def leftovers():
     return sorted(os.listdir("/dev/shm")), segments, sockets
 
 
-@test("host", COMPONENTS)
-def kill_9_leaves_nothing_behind(component):
+@on("host", COMPONENTS)
+def test_kill_9_leaves_nothing_behind(component):
     before = leftovers()
     words = [*launcher(component), CHECKS, "exchanges_until_killed"]
     env = environment({"OMPI_MCA_btl": "xyz"})
@@ -101,25 +101,25 @@ def kill_9_leaves_nothing_behind(component):
     assert leftovers() == before
 
 
-@test("host", COMPONENTS)
-def ranks_that_secretly_share_a_cpu_yield_it(component):
+@on("host", COMPONENTS)
+def test_ranks_that_secretly_share_a_cpu_yield_it(component):
     checks(component, "waiting_ranks_yield", wrap=["taskset", "-c", min(os.sched_getaffinity(0))])
 
 
-@test("host", COMPONENTS)
-def crowded_ranks_yield_and_do_not_help(component):
+@on("host", COMPONENTS)
+def test_crowded_ranks_yield_and_do_not_help(component):
     reports = checks(component, "waiting_ranks_yield a_receive_is_helped", 2 * os.cpu_count())
     assert reports[0]["cma_bytes"] == 0 < reports[-1]["cma_bytes"]
 
 
-@test("host", COMPONENTS)
-def ranks_may_differ_in_their_eager_limit(component):
+@on("host", COMPONENTS)
+def test_ranks_may_differ_in_their_eager_limit(component):
     unlike = 'OMPI_MCA_btl_xyz_eager_limit=$([ $PMIX_RANK = 0 ] && echo 256 || echo 64k) exec "$@"'
     checks(component, "messages datatypes", wrap=["sh", "-c", unlike, "-"])
 
 
-@test("guest", when=FULL)
-def yama_allows_attach_or_leaves_it_to_copying():
+@on("guest", when=FULL)
+def test_yama_allows_attach_or_leaves_it_to_copying():
     scope = Path("/proc/sys/kernel/yama/ptrace_scope")
     for level, mover in (1, "cma_bytes"), (2, "copy_bytes"):
         scope.write_text(str(level))

@@ -2,7 +2,7 @@
 
 import os
 
-from .harness import COMPONENTS, FULL, checks, last_output, test
+from .harness import COMPONENTS, FULL, checks, last_output, on
 
 RANDOM = "a_random_program_gets_every_byte_in_order"
 FAULTS = {
@@ -23,13 +23,13 @@ def play(component, seed, env=None, **parameters):
     return reports
 
 
-@test("host", COMPONENTS, SEEDS)
-def a_random_program_is_right(component, seed):
+@on("host", COMPONENTS, SEEDS)
+def test_a_random_program_is_right(component, seed):
     play(component, seed)
 
 
-@test("soft", COMPONENTS, FAULTS, SEEDS)
-def a_random_program_is_right_despite_faults(component, transport, seed):
+@on("soft", COMPONENTS, FAULTS, SEEDS)
+def test_a_random_program_is_right_despite_faults(component, transport, seed):
     env = {"SOFT_FAULTS": f"seed={seed},{FAULTS[transport]}"}
     reports = play(component, seed, env, transports=f"shm,{transport}")
     assert sum(report["resent_packets"] for report in reports) > 0

@@ -5,21 +5,21 @@ import tempfile
 from pathlib import Path
 
 from .harness import BUILD, CHECKS, COMPONENTS, FULL, MIB, SERIES, TOP, checks, launcher, reports_in
-from .harness import run, test, the_one_message
+from .harness import run, on, the_one_message
 from .test_install import fresh_source, sourcing
 
 SHORT = "a_short_buffer_is_safe_from_a_large_message"
 SMALL_E810 = {"SOFT_CARDS": "e810", "SOFT_MEMLOCK": 8 * MIB}
 
 
-@test("host", COMPONENTS, [("single_copy", "off")])
-@test("soft", COMPONENTS, [("rendezvous", "copy")])
-def a_short_buffer_is_safe_when_large_messages_are_copied(component, setting):
+@on("host", COMPONENTS, [("single_copy", "off")])
+@on("soft", COMPONENTS, [("rendezvous", "copy")])
+def test_a_short_buffer_is_safe_when_large_messages_are_copied(component, setting):
     assert checks(component, SHORT, **dict([setting]))[0]["copy_bytes"] > 0
 
 
-@test("host", when=FULL)
-def a_short_buffer_is_safe_under_an_ob1_whose_fragments_differ():
+@on("host", when=FULL)
+def test_a_short_buffer_is_safe_under_an_ob1_whose_fragments_differ():
     with fresh_source() as source, tempfile.TemporaryDirectory() as prefix:
         path = source / "common_xyz/workarounds/ob1_overrun.c"
         path.write_text(path.read_text().replace("uint64_t offset;", "uint64_t offset, more;"))
@@ -28,8 +28,8 @@ def a_short_buffer_is_safe_under_an_ob1_whose_fragments_differ():
     assert not any(report["cma_bytes"] for report in reports)
 
 
-@test("host")
-def the_btl_needs_nothing_of_libmpi_inside_open_mpis_tree():
+@on("host")
+def test_the_btl_needs_nothing_of_libmpi_inside_open_mpis_tree():
     flags = re.search(r"^OMPI_CPPFLAGS = (.*)", (BUILD / "objects/Makefile").read_text(), re.M)[1]
     sources = [*TOP.glob("btl_xyz/*.c"), *TOP.glob("common_xyz/workarounds/*.c")]
     with tempfile.NamedTemporaryFile() as library:
@@ -46,14 +46,14 @@ def grows_with_one_warning(check, ranks=2, count=0, **parameters):
     return max(report["peak_unexpected_bytes"] for report in reports_in(output))
 
 
-@test("host")
-def a_full_store_grows_when_nothing_else_can_move():
+@on("host")
+def test_a_full_store_grows_when_nothing_else_can_move():
     assert grows_with_one_warning("both_ranks_send_all_before_they_receive", 2, 270000) > 64 * MIB
 
 
-@test("host", [1, 2])
-@test("soft", [2])
-def withheld_messages_are_fetched_into_a_store_that_has_grown(ranks):
+@on("host", [1, 2])
+@on("soft", [2])
+def test_withheld_messages_are_fetched_into_a_store_that_has_grown(ranks):
     check = "both_ranks_wait_for_all_sends_before_they_receive"
     assert grows_with_one_warning(check, ranks, unexpected_limit="2m") > 4 * MIB
 
@@ -69,45 +69,45 @@ def instructions_per_cancel(count):
     return [int(re.search(r"^totals: (\d+)", each, re.MULTILINE)[1]) / count for each in profiles]
 
 
-@test("host", when=SERIES == "4.1")
-def a_cancel_costs_the_same_at_any_depth():
+@on("host", when=SERIES == "4.1")
+def test_a_cancel_costs_the_same_at_any_depth():
     for shallow, deep in zip(instructions_per_cancel(10000), instructions_per_cancel(40000)):
         assert 0 < deep < 1.5 * shallow
 
 
-@test("host")
-def a_receive_may_be_freed_while_it_completes():
+@on("host")
+def test_a_receive_may_be_freed_while_it_completes():
     check = "a_receive_may_be_freed_while_another_thread_completes_it"
     checks("mtl", check, 1, env={"CHECKS_THREADS": 1})
 
 
-@test("host", when=SERIES == "5.0")
-def an_intercommunicator_from_groups_has_a_context_as_early_5_0_numbers_it():
+@on("host", when=SERIES == "5.0")
+def test_an_intercommunicator_from_groups_has_a_context_as_early_5_0_numbers_it():
     checks("mtl", "a_communicator_may_be_numbered_from_anothers_block")
 
 
-@test("host soft", COMPONENTS, when=SERIES == "4.1")
-def valgrind_takes_received_data_as_defined(component):
+@on("host soft", COMPONENTS, when=SERIES == "4.1")
+def test_valgrind_takes_received_data_as_defined(component):
     script = '[ $PMIX_RANK != 0 ] || set -- valgrind --log-file=/dev/null "$@"; exec "$@"'
     names = "received_data_is_defined data_that_is_put_is_defined"
     checks(component, names, wrap=["sh", "-c", script, "-"], env={"HWLOC_COMPONENTS": "-x86"})
 
 
-@test("soft", COMPONENTS)
-def unmapping_other_memory_leaves_registrations_cached(component):
+@on("soft", COMPONENTS)
+def test_unmapping_other_memory_leaves_registrations_cached(component):
     for report in checks(component, "two_buffers_are_exchanged_between_unrelated_unmappings"):
         assert report["registrations"] == 2
 
 
-@test("soft", COMPONENTS)
-def connections_are_replaced_with_every_buffer_in_use(component):
+@on("soft", COMPONENTS)
+def test_connections_are_replaced_with_every_buffer_in_use(component):
     env = {**SMALL_E810, "SOFT_FAULTS": "seed=1,sever=5"}
     report = checks(component, "rank_0_plays_ping_pong_with_all", 5, env=env, nodes=5)[0]
     assert report["broken_connections"] > 10
 
 
-@test("soft", COMPONENTS, [("e810", "auto", "64k"), ("bnxt:mtu=1024", "ud", "32k")])
-def a_stream_of_the_longest_eager_messages_waits_for_no_timer(component, case):
+@on("soft", COMPONENTS, [("e810", "auto", "64k"), ("bnxt:mtu=1024", "ud", "32k")])
+def test_a_stream_of_the_longest_eager_messages_waits_for_no_timer(component, case):
     cards, transports, limit = case
     env = {"SOFT_CARDS": cards, "CHECKS_LENGTH": int(limit[:-1]) << 10}
     env.update(SMALL_E810 if cards == "e810" else {})

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 
-from .harness import BUILD, FULL, TOP, run, test
+from .harness import BUILD, FULL, TOP, run, on
 
 RUNS = {"parameters": 40000, "messages": 1000, "rings": 1000, "packets": 150, "addresses": 150}
 
@@ -14,25 +14,25 @@ def built(target):
     return TOP / target
 
 
-@test("unit", RUNS)
-def fuzzing_finds_no_fault_in(parser):
+@on("unit", RUNS)
+def test_fuzzing_finds_no_fault_in(parser):
     runs = RUNS[parser] * int(os.getenv("FUZZ_RUNS", 10 if FULL else 1))
     with tempfile.TemporaryDirectory() as folder:
         env = {"FUZZ_TARGET": parser, "TMPDIR": folder, "ASAN_OPTIONS": "detect_leaks=0"}
         flags = f"-seed=1 -runs={runs} -len_control=0 -max_len=1200 -timeout=60".split()
         output = run(built("build/sanitized/parsers"), *flags, env=env, cwd=folder, seconds=3000)
-    print("    " + re.search(rf"#{runs}\sDONE.*", output)[0])
+    assert re.search(rf"#{runs}\sDONE", output)
 
 
-@test("unit", ["shm", "srq", "rc", "xrc", "ud"])
-def the_thread_sanitizer_finds_no_race_on(transport):
+@on("unit", ["shm", "srq", "rc", "xrc", "ud"])
+def test_the_thread_sanitizer_finds_no_race_on(transport):
     with tempfile.TemporaryDirectory() as folder:
         words = [built("build/sanitized/threads"), f"transports {transport};wait sleep"]
         assert run("setarch", "-R", *words, env={"TMPDIR": folder}) == "passed\n"
 
 
-@test("unit")
-def everything_compiles_for_arm64():
+@on("unit")
+def test_everything_compiles_for_arm64():
     built("arm64")
     code = run(
         "aarch64-linux-gnu-objdump", "-d", BUILD / "sanitized/arm64/engine/transport/shm/send.o"

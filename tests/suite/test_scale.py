@@ -4,16 +4,16 @@ import json
 import tempfile
 from pathlib import Path
 
-from .harness import FULL, TOP, run, test
+from .harness import FULL, TOP, run, on
 
 
-@test("soft")
-def memory_stays_flat_as_peers_grow():
+@on("soft")
+def test_memory_stays_flat_as_peers_grow():
     counts = [256, 4096, 16384] if FULL else [256, 1024]
     with tempfile.TemporaryDirectory() as output:
         run(TOP / "scripts/bench", "scale", "--output", output, *counts, seconds=900)
         results = json.loads(Path(output, "scale.json").read_text())
-        assert Path(output, "scale.svg").read_text().count("<polyline") == 24
+        assert Path(output, "scale.svg").read_text().count("Queue pairs") == 1
     for transport, pairs in ("srq", counts), ("xrc", [n // 64 for n in counts]), ("ud", [1] * 3):
         rows = results[transport]
         assert [row["queue_pairs"] for row in rows] == pairs[: len(counts)]

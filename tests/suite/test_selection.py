@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from .harness import CHECKS, COMPONENTS, SERIES, TOP, checks, launcher, reports_in, run
-from .harness import test, the_one_message
+from .harness import on, the_one_message
 
 SITE_FILE = "/etc/openmpi/openmpi-mca-params.conf"
 CHOICE = {"OMPI_MCA_pml_base_verbose": 10, "OMPI_MCA_btl_xyz_report": "json"}
@@ -21,8 +21,8 @@ def with_file(text, *words, **options):
         return run(*words, env=env, **options)
 
 
-@test("host", [("btl", "ob1"), ("mtl", "cm"), (None, "ob1")], ["flag", "environment", "file"])
-def xyz_runs_only_as_named(choice, way):
+@on("host", [("btl", "ob1"), ("mtl", "cm"), (None, "ob1")], ["flag", "environment", "file"])
+def test_xyz_runs_only_as_named(choice, way):
     component, pml = choice
     tail = [CHECKS, "one_exchange", "a_flushed_put_is_seen_by_whoever_is_told"]
     if way == "file":
@@ -39,19 +39,19 @@ def xyz_runs_only_as_named(choice, way):
     assert not reports or sum(report["cma_bytes"] for report in reports) > 3 << 20
 
 
-@test("host", COMPONENTS, when=SERIES == "5.0")
-def one_sided_takes_the_native_path(component):
+@on("host", COMPONENTS, when=SERIES == "5.0")
+def test_one_sided_takes_the_native_path(component):
     words = [*launcher(component), CHECKS, "an_exclusive_lock_excludes"]
     assert "selected btl: xyz" in run(*words, env={"OMPI_MCA_osc_base_verbose": 100})
 
 
-@test("host")
-def one_sided_works_when_cm_is_the_only_pml():
+@on("host")
+def test_one_sided_works_when_cm_is_the_only_pml():
     checks("mtl", "windows", env={"OMPI_MCA_pml": "cm"})
 
 
-@test("host")
-def a_warning_comes_once_when_another_pml_wins():
+@on("host")
+def test_a_warning_comes_once_when_another_pml_wins():
     ucx = {"OMPI_MCA_pml": "^monitoring", "OMPI_MCA_pml_ucx_tls": "any", "UCX_TLS": "sm,self"}
     ucx.update(OMPI_MCA_pml_ucx_devices="any", OMPI_MCA_pml_ucx_priority=51)
     output = run(*launcher("btl", 3), CHECKS, "one_exchange", env=ucx)
@@ -60,8 +60,8 @@ def a_warning_comes_once_when_another_pml_wins():
     assert "--mca pml cm" in the_one_message(output) and "passed" in output
 
 
-@test("host", COMPONENTS)
-def the_manual_lists_the_parameters_that_ompi_info_does(component):
+@on("host", COMPONENTS)
+def test_the_manual_lists_the_parameters_that_ompi_info_does(component):
     output = run("ompi_info", "--param", component, "xyz", "--level", "9")
     shown = dict(
         re.findall(rf'parameter\s+"{component}_xyz_(\w+)"\s+\(current\s+value:\s+"(.*?)"', output)
@@ -71,13 +71,13 @@ def the_manual_lists_the_parameters_that_ompi_info_does(component):
     assert len(shown) >= 7 and shown == dict(listed)
 
 
-@test("host")
-def the_manual_lists_every_key_of_the_report():
+@on("host")
+def test_the_manual_lists_every_key_of_the_report():
     manual = (TOP / "docs/parameters.md").read_text().partition("## Report")[2]
     assert all(f"`{key}`" in manual for key in checks("btl", "one_exchange")[0])
 
 
-@test(
+@on(
     "host",
     [
         ("btl", "transports", "shm,sqr", "list of shm, srq, rc, xrc and ud"),
@@ -86,15 +86,15 @@ def the_manual_lists_every_key_of_the_report():
         ("mtl", "report", "%s%n$(id)", "none, text or json"),
     ],
 )
-def a_bad_value_gets_one_message(case):
+def test_a_bad_value_gets_one_message(case):
     component, name, value, allowed = case
     output = run(*launcher(component, 4, **{name: value}), CHECKS, fails=True)
     message = the_one_message(output)
     assert f'{component}_xyz_{name} cannot be "{value}"' in message and allowed in message
 
 
-@test("host")
-def a_parameter_file_may_be_untidy():
+@on("host")
+def test_a_parameter_file_may_be_untidy():
     text = 'btl = xyz\nbtl_xyz_transports = " SHM "\r\nmtl_xyz_report="Json"  \r\n'
     output = with_file(
         text + "btl_xyz_single_copy=Off\r\n", *launcher(None), CHECKS, "one_exchange"
@@ -102,29 +102,29 @@ def a_parameter_file_may_be_untidy():
     assert [report["copy_bytes"] for report in reports_in(output)] == [1 << 20] * 2
 
 
-@test(
+@on(
     "host",
     [("transports", "srq"), ("rendezvous", "user")],
     when=not os.path.exists("/dev/infiniband"),
 )
-def naming_what_is_absent_is_an_error(setting):
+def test_naming_what_is_absent_is_an_error(setting):
     message = the_one_message(run(*launcher("btl", **dict([setting])), CHECKS, fails=True))
     assert all(words in message for words in (*setting, "no RDMA device"))
 
 
-@test("host", COMPONENTS)
-def a_job_with_no_rdma_device_prints_nothing(component):
+@on("host", COMPONENTS)
+def test_a_job_with_no_rdma_device_prints_nothing(component):
     assert run(*launcher(component), CHECKS, "one_exchange") == "passed one_exchange\n"
 
 
-@test("host", COMPONENTS)
-def a_program_runs_without_mpirun(component):
+@on("host", COMPONENTS)
+def test_a_program_runs_without_mpirun(component):
     output = run(CHECKS, "a_rank_reaches_itself", env={f"OMPI_MCA_{component}": "xyz", **CHOICE})
     assert reports_in(output)[0]["self_bytes"] > 0
 
 
-@test("host", when=SERIES == "4.1")
-def open_mpis_monitoring_sees_every_message_of_the_mtl():
+@on("host", when=SERIES == "4.1")
+def test_open_mpis_monitoring_sees_every_message_of_the_mtl():
     env = {"OMPI_MCA_pml": "cm,monitoring", "OMPI_MCA_pml_monitoring_enable": 2}
     env.update(OMPI_MCA_pml_monitoring_enable_output=1)
     output = run(*launcher("mtl"), CHECKS, "two_thousand_round_trips", env=env)

@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from .harness import BUILD, CHECKS, FULL, SERIES, TOP, launcher, reports_in, run, test
+from .harness import BUILD, CHECKS, FULL, SERIES, TOP, launcher, reports_in, run, on
 from .harness import the_one_message
 from .test_install import fresh_source, sourcing
 from .test_network import STREAM
@@ -22,46 +22,46 @@ def on_four_nodes(env, fails=False, component=None, **parameters):
     return with_file(SITE_DEFAULT, *words, env=env, fails=fails)
 
 
-@test("soft")
-def nodes_with_no_port_are_left_to_tcp_with_one_warning():
+@on("soft")
+def test_nodes_with_no_port_are_left_to_tcp_with_one_warning():
     output = on_four_nodes(SOME_PORTLESS)
     assert "passed" in output
     assert re.search("4 of 8 ranks .* left to TCP.* soft1: no RDMA port", the_one_message(output))
     assert [report["srq_peers"] for report in reports_in(output)] == [2, 2, 0, 0] * 2
 
 
-@test("soft")
-def a_cluster_with_no_port_at_all_is_left_to_tcp_in_silence():
+@on("soft")
+def test_a_cluster_with_no_port_at_all_is_left_to_tcp_in_silence():
     output = on_four_nodes({"SOFT_CARDS": "all:down=1"})
     assert "passed" in output and "xyz: " not in output
 
 
-@test("soft")
-def a_site_may_stop_jobs_that_would_use_tcp():
+@on("soft")
+def test_a_site_may_stop_jobs_that_would_use_tcp():
     output = on_four_nodes(SOME_PORTLESS, True, fallback="stop")
     assert "fallback is stop" in the_one_message(output) and "passed" not in output
     output = on_four_nodes({"SOFT_CARDS_0": "cx3"}, True, fallback="stop")
     assert "no RDMA fabric or partition in common" in the_one_message(output)
 
 
-@test("soft")
-def the_mtl_says_at_start_up_what_to_use_instead():
+@on("soft")
+def test_the_mtl_says_at_start_up_what_to_use_instead():
     words = [*launcher("mtl", 8, 4), CHECKS]  # which sends nothing
     advice = re.search('"(--mca .*)"', the_one_message(run(*words, env=SOME_PORTLESS, fails=True)))
     words = [*launcher(None, 8, 4), *advice[1].split(), CHECKS, "all_reach_all"]
     assert "passed" in with_file("mtl = xyz\n", *words, env=SOME_PORTLESS)
 
 
-@test("host")
-def a_user_opts_out_of_the_sites_default_with_one_line():
+@on("host")
+def test_a_user_opts_out_of_the_sites_default_with_one_line():
     name, value = re.search(r"export (OMPI_MCA_\w+)=(\S+)", MANUAL).groups()
     words = [*launcher(None, report="json"), CHECKS, "one_exchange"]
     assert len(reports_in(with_file(SITE_DEFAULT, *words))) == 2
     assert with_file(SITE_DEFAULT, *words, env={name: value}) == "passed one_exchange\n"
 
 
-@test("host")
-def the_modulefile_selects_xyz_until_it_is_unloaded():
+@on("host")
+def test_the_modulefile_selects_xyz_until_it_is_unloaded():
     script = """unset OMPI_MCA_opal_mca_base_component_path
         . /usr/share/modules/init/sh && module load "$0" && "$@" && module unload "$0" && "$@" """
     words = [*launcher(None, report="json"), CHECKS, "one_exchange"]
@@ -69,8 +69,8 @@ def the_modulefile_selects_xyz_until_it_is_unloaded():
     assert re.fullmatch(r'passed \w+\n({"xyz_report".*\n){2}passed \w+\n', output)
 
 
-@test("install", when=FULL or SERIES == "5.0")
-def a_running_job_outlives_the_installation_of_another_build():
+@on("install", when=FULL or SERIES == "5.0")
+def test_a_running_job_outlives_the_installation_of_another_build():
     with fresh_source() as source, tempfile.TemporaryDirectory() as folder:
         install = f"scripts/install --prefix={folder} CFLAGS=-O0"
         run("sh", "-c", install + " --without-xyz-verbs", cwd=source)

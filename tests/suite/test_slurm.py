@@ -3,7 +3,7 @@
 import json
 import re
 
-from .harness import CHECKS, COMPONENTS, FULL, SOFT, reports_in, run, test, the_one_message
+from .harness import CHECKS, COMPONENTS, FULL, SOFT, reports_in, run, on, the_one_message
 from .test_info import INFO
 from .test_mpi import across_nodes
 from .test_network import STREAM
@@ -19,8 +19,8 @@ def srun(component, *words, flags="--mpi=pmix -N 2 -n 4", fails=False, **env):
     return run(*srun, *flags.split(), "env", f"LD_PRELOAD={SOFT}", *words, env=env, fails=fails)
 
 
-@test("slurm", COMPONENTS)
-def all_checks_pass_with_parameters_from_the_environment(component):
+@on("slurm", COMPONENTS)
+def test_all_checks_pass_with_parameters_from_the_environment(component):
     names, env = across_nodes(component)
     output = srun(
         component,
@@ -37,28 +37,28 @@ def all_checks_pass_with_parameters_from_the_environment(component):
         assert (report["component"], report["shm_peers"], report["rc_peers"]) == (component, 1, 2)
 
 
-@test("slurm")
-def xyz_info_checks_the_nodes_of_a_step():
+@on("slurm")
+def test_xyz_info_checks_the_nodes_of_a_step():
     (path,) = json.loads(srun(None, INFO, "--check", "--json"))["paths"]
     assert (path["status"], path["from"], path["to"]) == ("ok", "soft0", "soft1")
 
 
-@test("slurm", [["--check"], []])
-def xyz_info_recognises_unrelated_singletons(options):
+@on("slurm", [["--check"], []])
+def test_xyz_info_recognises_unrelated_singletons(options):
     output = srun(None, INFO, *options, flags="--mpi=none -N 2 -n 2", fails=True)
     assert output.count("2 ranks were started as unrelated singletons") == (1 if options else 2)
     assert "srun --mpi=pmix" in output
 
 
-@test("slurm", COMPONENTS)
-def a_bad_parameter_prints_once(component):
+@on("slurm", COMPONENTS)
+def test_a_bad_parameter_prints_once(component):
     flags = "--mpi=pmix -N 2 -n 8 --kill-on-bad-exit=0"
     output = srun(component, CHECKS, flags=flags, fails=True, eager_limit="12q")
     assert 'eager_limit cannot be "12q"' in the_one_message(output)
 
 
-@test("slurm", COMPONENTS, [(1, "rank 1 on soft0 has died"), (2, "reach rank 1 on soft1")])
-def a_killed_peer_ends_the_job_with_a_message(component, case):
+@on("slurm", COMPONENTS, [(1, "rank 1 on soft0 has died"), (2, "reach rank 1 on soft1")])
+def test_a_killed_peer_ends_the_job_with_a_message(component, case):
     flags = f"--mpi=pmix -N {case[0]} -n 2 --kill-on-bad-exit=0"
     output = srun(
         component, CHECKS, "the_last_rank_is_killed", flags=flags, fails=True, path_timeout=2
@@ -69,8 +69,8 @@ def a_killed_peer_ends_the_job_with_a_message(component, case):
         assert "task 1: Killed" in output and "CANCELLED" in output
 
 
-@test("slurm", COMPONENTS if FULL else ["mtl"], ["auto", "shm,ud"] if FULL else ["shm,ud"])
-def a_suspended_job_goes_on_when_it_is_resumed(component, transports):
+@on("slurm", COMPONENTS if FULL else ["mtl"], ["auto", "shm,ud"] if FULL else ["shm,ud"])
+def test_a_suspended_job_goes_on_when_it_is_resumed(component, transports):
     # Slurm stops this shell too, so the resuming is left to one that is not the job's child.
     pause = """scontrol suspend $SLURM_JOB_ID; sleep 8; ps -o stat= -C checks >/run/states
         scontrol resume $SLURM_JOB_ID"""

@@ -2,7 +2,7 @@
 
 import re
 
-from .harness import BUILD, FULL, TOP, run, test
+from .harness import BUILD, FULL, TOP, run, on
 
 FABRIC_TESTS = [
     name
@@ -16,16 +16,11 @@ def passes(program, *words, **options):
     assert "[  PASSED  ]" in run(BUILD / "objects" / program, *words, **options)
 
 
-@test("unit", sorted(path.stem for path in (TOP / "tests/unit").glob("*_test.c")))
-def cmocka(program):
+@on("unit", sorted(path.stem for path in (TOP / "tests/unit").glob("*_test.c")))
+def test_cmocka(program):
     passes(f"tests/unit/{program}")
 
 
-SLOW = re.compile(
-    "never_|traffic_moves|finalizes|disconnected|only_waits|retry_exceeded"
-)  # they wait out timeouts
-
-
-@test("unit", [name for name in FABRIC_TESTS if FULL or not SLOW.search(name)])
-def on_the_software_device(name):
+@on("unit", FABRIC_TESTS)
+def test_on_the_software_device(name):
     passes("tests/fabric/fabric_test", name, env={"FABRIC_RUNS": 1000 if FULL else 50}, seconds=900)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from .harness import CHECKS, COMPONENTS, FULL, MIB, SERIES, checks, launcher, run
-from .harness import test, the_one_message
+from .harness import on, the_one_message
 
 PLAIN_USER = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all".split()
 
@@ -17,8 +17,8 @@ def locked(soft, hard):
     return ["prlimit", f"--memlock={soft}:{hard}", *PLAIN_USER]
 
 
-@test("guest", COMPONENTS)
-def a_short_message_is_one_work_request(component):
+@on("guest", COMPONENTS)
+def test_a_short_message_is_one_work_request(component):
     before = device_count("sent_pkts")
     reports = checks(component, "two_thousand_round_trips")
     assert device_count("sent_pkts") - before >= 4000
@@ -28,8 +28,8 @@ def a_short_message_is_one_work_request(component):
         assert max(report["signalled_requests"], report["lone_acks"]) <= 2000 / 16
 
 
-@test("guest", COMPONENTS if FULL else ["btl"])
-def a_plain_user_moves_64_mib_with_8_mib_of_locked_memory(component):
+@on("guest", COMPONENTS if FULL else ["btl"])
+def test_a_plain_user_moves_64_mib_with_8_mib_of_locked_memory(component):
     for report in checks(component, "an_exchange_of_64_mib", before=locked(8 * MIB, 8 * MIB)):
         assert (report["rdma_bytes"], report["copy_bytes"]) == (64 * MIB, 0)
         assert report["pool_bytes"] <= 2 * MIB
@@ -38,58 +38,58 @@ def a_plain_user_moves_64_mib_with_8_mib_of_locked_memory(component):
         assert report["rdma_bytes"] >= 127 * MIB
 
 
-@test("guest")
-def the_soft_limit_on_locked_memory_is_raised():
+@on("guest")
+def test_the_soft_limit_on_locked_memory_is_raised():
     for report in checks("btl", "one_exchange", before=locked(65536, 8 * MIB)):
         assert report["rdma_bytes"] == MIB
 
 
-@test("guest")
-def too_little_locked_memory_gets_the_number_that_is_enough():
+@on("guest")
+def test_too_little_locked_memory_gets_the_number_that_is_enough():
     output = run(*locked(65536, 65536), *launcher("btl"), CHECKS, fails=True)
     needed = int(re.search(r"needs (\d+) KiB.*is 64 KiB.*ulimit -l", the_one_message(output))[1])
     checks("mtl", "messages", before=locked(needed << 10, needed << 10))
 
 
-@test("guest", COMPONENTS)
-def memory_that_cannot_be_pinned_is_copied(component):
+@on("guest", COMPONENTS)
+def test_memory_that_cannot_be_pinned_is_copied(component):
     env = {"CHECKS_FAULT": "pinning_runs_out"}
     for report in checks(component, "messages windows", env=env, before=locked(8 * MIB, 8 * MIB)):
         assert report["copy_bytes"] > 5 * MIB and report["rdma_bytes"] > 0
 
 
-@test("guest", COMPONENTS if FULL else ["mtl"])
-def rendezvous_copy_pins_nothing(component):
+@on("guest", COMPONENTS if FULL else ["mtl"])
+def test_rendezvous_copy_pins_nothing(component):
     for report in checks(component, "one_exchange windows", rendezvous="copy"):
         assert report["registrations"] == 0 == report["rdma_bytes"]
 
 
-@test("guest", COMPONENTS)
-def a_buffer_is_registered_once(component):
+@on("guest", COMPONENTS)
+def test_a_buffer_is_registered_once(component):
     for report in checks(component, "one_buffer_is_sent_a_hundred_times"):
         assert (report["registration_cache"], report["registrations"]) == ("on", 2)
 
 
-@test("guest", COMPONENTS)
-def displaced_memory_hooks_turn_the_cache_off(component):
+@on("guest", COMPONENTS)
+def test_displaced_memory_hooks_turn_the_cache_off(component):
     for report in checks(component, "memory", env={"CHECKS_FAULT": "displaced_hook"}):
         assert report["registration_cache"] == "off" and report["rdma_bytes"] > 0
 
 
-@test("guest", COMPONENTS)
-def a_rank_that_computes_is_not_called_dead(component):
+@on("guest", COMPONENTS)
+def test_a_rank_that_computes_is_not_called_dead(component):
     checks(component, "a_send_finishes_while_the_receiver_computes", path_timeout=2)
 
 
-@test("guest", when=FULL)
-def computing_ranks_cannot_keep_a_small_pool():
+@on("guest", when=FULL)
+def test_computing_ranks_cannot_keep_a_small_pool():
     checks(
         "btl", "computing_ranks_do_not_block_the_others", 5, before=locked(2400 << 10, 2400 << 10)
     )
 
 
-@test("guest")
-def senders_wait_while_the_shared_queue_is_dry():
+@on("guest")
+def test_senders_wait_while_the_shared_queue_is_dry():
     before = device_count("send_rnr_err")
     names = "a_slow_receiver_holds_back_many_senders"
     reports = checks("mtl", names, 4, before=locked(2400 << 10, 2400 << 10))
@@ -97,33 +97,33 @@ def senders_wait_while_the_shared_queue_is_dry():
     assert not any(report["broken_connections"] for report in reports)
 
 
-@test("two-guests", when=FULL and SERIES == "4.1")
-def completions_may_wait_for_other_completions():
+@on("two-guests", when=FULL and SERIES == "4.1")
+def test_completions_may_wait_for_other_completions():
     checks("btl", "thousands_of_accumulates_finish", 4)
 
 
-@test("guest")
-def a_software_device_does_not_displace_shared_memory():
+@on("guest")
+def test_a_software_device_does_not_displace_shared_memory():
     for report in checks("btl", "one_exchange", transports="auto"):
         assert report["transports"] == "shm,srq,rc,ud" and report["queue_pairs"] == 0
 
 
-@test("guest", ["10.0.0.0/8 , 192.0.2.0/24"] + ["RXE0:1", "eth0"] * FULL)
-def ports_are_chosen_by_device_interface_or_subnet(words):
+@on("guest", ["10.0.0.0/8 , 192.0.2.0/24"] + ["RXE0:1", "eth0"] * FULL)
+def test_ports_are_chosen_by_device_interface_or_subnet(words):
     checks("btl", "one_exchange", if_include=words)
     output = run(*launcher("btl", if_exclude=words), CHECKS, fails=True)
     assert "if_exclude leave no RDMA port" in the_one_message(output)
 
 
-@test("two-guests", COMPONENTS)
-def an_unreachable_peer_is_named_with_both_hosts(component):
+@on("two-guests", COMPONENTS)
+def test_an_unreachable_peer_is_named_with_both_hosts(component):
     unlike = 'OMPI_MCA_btl_xyz_transports=$([ $PMIX_RANK = 0 ] && echo srq || echo ud) exec "$@"'
     output = run(*launcher(component), "sh", "-c", unlike, "-", CHECKS, "one_exchange", fails=True)
     assert re.search(r"rank (.) on node\1 cannot reach rank (.) on node\2", the_one_message(output))
 
 
-@test("two-guests")
-def a_peer_that_never_answers_is_named_with_both_ports():
+@on("two-guests")
+def test_a_peer_that_never_answers_is_named_with_both_ports():
     # Its device gets an address whose packets node0 sends to a station that is not there.
     run("/run/guest/agent", "node1", "ip address add 198.51.100.1/24 dev eth0")
     try:
@@ -136,8 +136,8 @@ def a_peer_that_never_answers_is_named_with_both_ports():
     assert re.search(r"Here: rxe0:1.*192\.0\.2\.10.*There: rxe0:1.*198\.51\.100\.1", message)
 
 
-@test("two-guests")
-def tcp_takes_the_peers_that_xyz_cannot_reach():
+@on("two-guests")
+def test_tcp_takes_the_peers_that_xyz_cannot_reach():
     env = {"OMPI_MCA_btl": "xyz,tcp"}
     words = launcher(None, 4, transports="shm", report="text")
     output = run(*words, CHECKS, "all_reach_all", env=env)

@@ -7,29 +7,29 @@ from collections import Counter
 from pathlib import Path
 
 from . import harness
-from .harness import CHECKS, COMPONENTS, FULL, MIB, SERIES, TOP, checks, launcher, run, test
+from .harness import CHECKS, COMPONENTS, FULL, MIB, SERIES, TOP, checks, launcher, run, on
 from .harness import the_one_message
 from .test_mpi import across_nodes
 
 OLD = SERIES == "4.1"
 
 
-@test("host soft", COMPONENTS)
-@test("guest", ["mtl"], when=FULL and OLD)
-def a_rank_that_waits_may_sleep(component):
+@on("host soft", COMPONENTS)
+@on("guest", ["mtl"], when=FULL and OLD)
+def test_a_rank_that_waits_may_sleep(component):
     names, env = across_nodes(component) if harness.BED != "guest" else ("all_reach_all", {})
     reports = checks(component, f"a_rank_waits_for_a_late_one {names}", env=env, wait="sleep")
     assert reports[1]["sleeps"] >= 3
 
 
-@test("host")
-def ranks_spin_unless_they_are_told_to_sleep_and_threads_may_do_both():
+@on("host")
+def test_ranks_spin_unless_they_are_told_to_sleep_and_threads_may_do_both():
     assert checks("mtl", "a_rank_waits_for_a_late_one")[1]["sleeps"] == 0
     checks("mtl", "threads", env={"CHECKS_THREADS": 1}, wait="sleep")
 
 
-@test("host", COMPONENTS)
-def the_reports_counters_are_performance_variables(component):
+@on("host", COMPONENTS)
+def test_the_reports_counters_are_performance_variables(component):
     env = {"CHECKS_SUM": f"{component}_xyz_shm_bytes", "CHECKS_LEVEL": f"{component}_xyz_shm_peers"}
     report = checks(component, "counters_can_be_read_by_mpi_t", env=env)[0]
     counters = {key for key, value in report.items() if isinstance(value, int)}
@@ -38,8 +38,8 @@ def the_reports_counters_are_performance_variables(component):
     assert set(shown) == counters - {"xyz_report", "rank", "job"}
 
 
-@test("host soft", COMPONENTS if FULL else ["mtl"])
-def a_signal_makes_each_rank_say_where_it_is(component):
+@on("host soft", COMPONENTS if FULL else ["mtl"])
+def test_a_signal_makes_each_rank_say_where_it_is(component):
     output = run(*launcher(component, dump_signal="usr1"), CHECKS, "two_ranks_hang_for_a_while")
     assert re.search(r"xyz state of rank 1 .*: outside MPI's progress for 1 s", output)
     state = re.search(r"xyz state of rank 0 .*: inside MPI\n((?:  .*\n)+)", output)[1]
@@ -47,7 +47,8 @@ def a_signal_makes_each_rank_say_where_it_is(component):
         component == "mtl"
     )
     assert re.search(
-        r"; shm, " if harness.BED == "host" else r"; srq, .*unacknowledged, 0 resent", state
+        r"; shm, " if harness.BED == "host" else r"; srq, connected, .*unacknowledged, 0 resent",
+        state,
     )
 
 
@@ -58,8 +59,8 @@ def traced(component, names, **options):
         return [json.loads(path.read_text()) for path in sorted(folder.iterdir())]
 
 
-@test("host soft", COMPONENTS)
-def a_trace_has_sends_receives_and_transfers_and_names_its_clock(component):
+@on("host soft", COMPONENTS)
+def test_a_trace_has_sends_receives_and_transfers_and_names_its_clock(component):
     traces = traced(component, "two_thousand_round_trips one_exchange")
     clock = "card" if harness.BED == "soft" else "host"
     assert [(t["metadata"]["rank"], t["metadata"]["clock"]) for t in traces] == [
@@ -79,14 +80,14 @@ def a_trace_has_sends_receives_and_transfers_and_names_its_clock(component):
         )
 
 
-@test("host")
-def a_trace_keeps_only_its_latest_events():
+@on("host")
+def test_a_trace_keeps_only_its_latest_events():
     for trace in traced("mtl", "many_requests_leave_nothing_behind", CHECKS_REQUESTS=200000):
         assert len(trace["traceEvents"]) == 1 + 262144 and trace["metadata"]["lost_events"] > 0
 
 
-@test("host")
-def a_trace_that_cannot_be_written_stops_the_job_at_its_start():
+@on("host")
+def test_a_trace_that_cannot_be_written_stops_the_job_at_its_start():
     output = run(*launcher("btl", trace="/proc/none"), CHECKS, "one_exchange", fails=True)
     assert (
         "cannot write its trace to /proc/none/" in the_one_message(output)
@@ -114,8 +115,8 @@ def instructions(component, prefix, scratch):
     return int(re.search(r"^totals: (\d+)", profile, re.MULTILINE)[1])
 
 
-@test("host", when=FULL and OLD)
-def tracing_that_is_off_costs_under_one_percent():
+@on("host", when=FULL and OLD)
+def test_tracing_that_is_off_costs_under_one_percent():
     with tempfile.TemporaryDirectory() as scratch:
         run(TOP / "configure", f"--prefix={scratch}", "CPPFLAGS=-DXYZ_NO_TRACE", cwd=scratch)
         run("make", "-j2", "install", cwd=scratch)
@@ -126,12 +127,11 @@ def tracing_that_is_off_costs_under_one_percent():
             usual, bare = (
                 instructions(component, p, scratch) for p in (harness.BUILD / "prefix", scratch)
             )
-            print(f"    {component}: {usual} instructions, and {bare} without the hooks")
             assert abs(usual - bare) <= 0.01 * bare
 
 
-@test("host soft guest" if FULL else "host soft", ["mtl"], when=OLD)
-def with_no_launcher_to_end_the_job_a_killed_rank_is_named(component):
+@on("host soft guest" if FULL else "host soft", ["mtl"], when=OLD)
+def test_with_no_launcher_to_end_the_job_a_killed_rank_is_named(component):
     words = [*launcher(component, path_timeout=2), "--enable-recovery", CHECKS]
     output = run("sh", "-c", '"$@"; true', "-", *words, "the_last_rank_is_killed")
     assert re.search(
@@ -139,18 +139,32 @@ def with_no_launcher_to_end_the_job_a_killed_rank_is_named(component):
     )
 
 
-@test("soft")
-def a_rank_that_is_stopped_while_others_only_wait_is_not_called_dead():
+@on("soft")
+def test_a_rank_that_is_stopped_while_others_only_wait_is_not_called_dead():
     checks("mtl", "a_stopped_rank_is_not_called_dead", path_timeout=1)
 
 
-@test("soft", COMPONENTS, ["srq", "xrc", "ud"])
-@test("two-guests", ["mtl"], ["srq"], when=FULL and OLD)
-def a_rank_may_finalize_while_others_send_to_its_node(component, transport):
+@on("soft", COMPONENTS, ["srq", "xrc", "ud"])
+@on("two-guests", ["mtl"], ["srq"], when=FULL and OLD)
+def test_a_rank_may_finalize_while_others_send_to_its_node(component, transport):
     checks(component, "one_rank_finalizes_early", 4, transports=f"shm,{transport}")
 
 
-@test("soft", COMPONENTS if FULL else ["btl"], ["srq", "ud"])
-def threads_may_connect_at_the_same_moment(component, transport):
+@on("soft", COMPONENTS if FULL else ["btl"], ["srq", "ud"])
+def test_threads_may_connect_at_the_same_moment(component, transport):
     reports = checks(component, "threads", env={"CHECKS_THREADS": 1}, transports=transport)
     assert all(report["queue_pairs"] == (transport == "srq") for report in reports)
+
+
+@on("soft", COMPONENTS)
+def test_verbose_tells_the_choices_and_from_5_each_change_of_state(component):
+    brief, full = (run(*launcher(component, verbose=n), CHECKS, "one_exchange") for n in (1, 5))
+    assert re.search(r"xyz rank 1: rail 0 is all_0:1, GID 5 .* offers srq,rc,ud", brief)
+    assert "xyz rank 0: rank 1 is connected (srq on all_0:1): " in full and "connected" not in brief
+
+
+@on("soft")
+def test_a_fatal_message_ends_with_the_peers_latest_events():
+    words = [*launcher("mtl", path_timeout=1), CHECKS, "one_exchange"]
+    message = the_one_message(run(*words, env={"SOFT_CARDS_1": "all:net=1"}, fails=True))
+    assert re.search(r"No reply.* latest events.* s ago: unconnected .*stopped answering", message)

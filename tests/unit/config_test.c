@@ -1,7 +1,5 @@
 #include "world.h"
 
-#include "engine/observe/report.h"
-
 #include <signal.h>
 #include <stdlib.h>
 
@@ -111,7 +109,7 @@ static void text_stays_text_in_a_json_report(void **unused)
     size_t length;
     FILE *out = open_memstream(&text, &length);
     world_open(1, "report json");
-    xyz_report_write(world.engines[0], &(xyz_fact_t){"key", "a\"\\\n%s"}, 1, out);
+    xyz_engine_report(world.engines[0], &(xyz_fact_t){"key", "a\"\\\n%s"}, 1, out);
     fclose(out);
     assert_non_null(strstr(text, "\"key\":\"a\\u0022\\u005c\\u000a%s\","));
     free(text);

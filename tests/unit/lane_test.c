@@ -1,8 +1,6 @@
 /* Lanes, movers and atomics between engines that share memory. */
 #include "world.h"
 
-#include "engine/core/atomic.h"
-#include "engine/core/transfer.h"
 #include "engine/transport/shm/state.h"
 
 #include <stdlib.h>
@@ -44,7 +42,7 @@ static bool send_numbered(unsigned from, unsigned to)
     size_t head = xyz_min(number % 70, length);
     fill(scratch, length, number);
     xyz_message_t message = {
-        number % 256, (uint32_t)head, scratch, {scratch + head, length - head, NULL}};
+        number % 256, (uint32_t)head, scratch, {scratch + head, length - head, NULL, 0}};
     bool gone = xyz_lane_try(world_peer(from, to), &message);
     sent[from][to] += gone;
     return gone;
@@ -105,13 +103,13 @@ static void old_payload_never_passes_for_a_header(void **unused)
     for (; world.engines[1]->counters.shared_memory_bytes == xyz_segment_size(0); settle()) {
         sent[0][1] += xyz_lane_try(peer, &empty);
     }
-    size_t lap = peer->shm->out.ring.lines;
+    size_t lap = xyz_shm_state(peer)->out.ring.lines;
     for (uint64_t position = 0; position < lap; position += 16, settle()) {
         for (uint64_t line = 1; line < 16; line++) {
             uint64_t header = (uint64_t)xyz_stamp(position + line + lap, true) << 32;
             memcpy(scratch + line * XYZ_LINE - sizeof(header), &header, sizeof(header));
         }
-        xyz_message_t message = {.body = {scratch, 16 * XYZ_LINE - sizeof(uint64_t), NULL}};
+        xyz_message_t message = {.body = {scratch, 16 * XYZ_LINE - sizeof(uint64_t), NULL, 0}};
         sent[0][1] += xyz_lane_try(peer, &message);
     }
     for (size_t i = 0; i < lap; i++, settle()) {
@@ -129,7 +127,8 @@ static void send_empty(unsigned from)
 
 static uint64_t lines_written(void)
 {
-    return world_peer(0, 1)->shm->out.position + world_peer(1, 0)->shm->out.position;
+    return xyz_shm_state(world_peer(0, 1))->out.position +
+           xyz_shm_state(world_peer(1, 0))->out.position;
 }
 
 static void replies_take_the_reply_slot_and_exchanges_leave_it(void **unused)
@@ -175,8 +174,9 @@ static void runs_of_short_messages_cross_the_end_of_a_ring(void **unused)
             }
         }
         settle();
-        assert_true(back->shm->has_reply_slot);
-        assert_int_equal(back->shm->in.ring.lines, (ranks == 2 ? 2 : 1) * XYZ_INBOX_LINES);
+        assert_true(xyz_shm_state(back)->has_reply_slot);
+        assert_int_equal(xyz_shm_state(back)->in.ring.lines,
+                         (ranks == 2 ? 2 : 1) * XYZ_INBOX_LINES);
     }
 }
 
@@ -198,8 +198,9 @@ static void packed_messages_arrive_whole_past_the_cache_too(void **unused)
     for (; sent[0][1] < 2000; settle()) {
         uint64_t number = sent[0][1]++;
         size_t room = xyz_max(length_of(number), XYZ_BULK_FROM);
-        xyz_message_t message = {.kind = number % 256, .body = {NULL, room, &number}};
-        peer->shm->bulk.bypasses = number % 3 != 0;
+        xyz_message_t message = {.kind = number % 256,
+                                 .body = {NULL, room, &number, XYZ_SCATTERED}};
+        xyz_shm_state(peer)->bulk.bypasses = number % 3 != 0;
         assert_true(xyz_lane_try(peer, &message));
         assert_int_equal(message.body.length, length_of(number));
     }
@@ -207,8 +208,9 @@ static void packed_messages_arrive_whole_past_the_cache_too(void **unused)
 
 static unsigned finished;
 
-static void count_finished(xyz_transfer_t *transfer)
+static void count_finished(xyz_transfer_t *transfer, xyz_status_t status)
 {
+    assert_int_equal(status, XYZ_OK);
     (void)transfer;
     finished++;
 }
@@ -218,14 +220,14 @@ static void move_many_at_once(bool helped)
     enum { TRANSFERS = 20, EACH = 700001 };
     xyz_transfer_t transfers[TRANSFERS];
     xyz_region_t region;
-    xyz_buffer_t there = {malloc((size_t)TRANSFERS * EACH), (size_t)TRANSFERS * EACH, NULL};
+    xyz_buffer_t there = {malloc((size_t)TRANSFERS * EACH), (size_t)TRANSFERS * EACH, NULL, 0};
     char *here = malloc(there.length);
     xyz_region_open(world.engines[1], &region, &there,
                     XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
     finished = 0;
     for (size_t i = 0; i < TRANSFERS; i++) {
         transfers[i] = (xyz_transfer_t){.peer = world_peer(0, 1),
-                                        .local = {here + i * EACH, 0, NULL},
+                                        .local = {here + i * EACH, 0, NULL, 0},
                                         .remote = region.handle,
                                         .offset = i * EACH,
                                         .length = i < 10 ? EACH : EACH >> i,
@@ -312,7 +314,7 @@ static void atomics_return_the_old_value_and_keep_their_width(void **unused)
     uint64_t word;
     xyz_region_t region;
     world_open(2, NULL);
-    xyz_region_open(world.engines[1], &region, &(xyz_buffer_t){(char *)&word, 8, NULL},
+    xyz_region_open(world.engines[1], &region, &(xyz_buffer_t){(char *)&word, 8, NULL, 0},
                     XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
     for (size_t i = 0; i < XYZ_COUNT(cases); i++) {
         uint64_t old = 0;
@@ -344,8 +346,8 @@ static void a_completion_may_wait_for_a_later_one(void **unused)
     xyz_done_t second = {.run = note_done};
     world_open(1, NULL);
     finished = 0;
-    xyz_complete(world.engines[0], &first);
-    xyz_complete(world.engines[0], &second);
+    xyz_complete(world.engines[0], &first, XYZ_OK);
+    xyz_complete(world.engines[0], &second, XYZ_OK);
     xyz_unlock(world.engines[0]);
     assert_int_equal(finished, 2);
 }
@@ -410,6 +412,31 @@ static void a_flush_waits_for_the_backlog(void **unused)
     world.is_computing[0] = false;
 }
 
+static void the_lower_level_serves_atomics_and_holds_the_hosts_messages_in_order(void **unused)
+{
+    (void)unused;
+    uint64_t word = 0;
+    xyz_region_t region;
+    xyz_atomic_t atomic = {.done.run = note_done};
+    open_with_handler(2, take_numbered);
+    xyz_region_open(world.engines[1], &region, &(xyz_buffer_t){.base = (char *)&word, .length = 8},
+                    XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
+    for (int i = 0; i < 1000; i++) {
+        assert_true(send_numbered(0, 1));
+        xyz_engine_serve(world.engines[1]);
+    }
+    xyz_atomic_start(world_peer(0, 1), &atomic,
+                     (xyz_atomic_request_t){.region = region.handle.id, .operand = 7, .width = 8});
+    finished = 0;
+    for (int i = 0; i < 10; i++) {
+        xyz_engine_serve(world.engines[i % 2]);
+    }
+    assert_true(word == 7 && finished == 0 && received[0][1] == 0);
+    assert_true(send_numbered(0, 1));
+    settle();
+    assert_int_equal(finished, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -427,6 +454,7 @@ int main(void)
         TEST(the_lane_copies_when_attach_is_off),
         TEST(atomics_return_the_old_value_and_keep_their_width),
         TEST(a_completion_may_wait_for_a_later_one),
+        TEST(the_lower_level_serves_atomics_and_holds_the_hosts_messages_in_order),
         TEST(a_flush_waits_for_the_backlog),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

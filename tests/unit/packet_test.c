@@ -1,7 +1,7 @@
 /* What an engine does with a peer's bad messages and addresses. */
 #include "world.h"
 
-#include "engine/protocol/tagged/state.h"
+#include "engine/core/copy.h"
 #include "engine/transport/shm/state.h"
 
 #include <sys/resource.h>
@@ -17,7 +17,7 @@
 static void bad_messages_end_the_job_with_their_cause(void **unused)
 {
     static const struct {
-        xyz_kind_t kind;
+        unsigned kind;
         size_t words;
         uint64_t head[8];
         const char *cause;
@@ -45,7 +45,7 @@ static void bad_messages_end_the_job_with_their_cause(void **unused)
         xyz_region_t region;
         world_open(2, NULL);
         xyz_region_open(world.engines[1], &region,
-                        &(xyz_buffer_t){(char *)memory, sizeof(memory), NULL},
+                        &(xyz_buffer_t){(char *)memory, sizeof(memory), NULL, 0},
                         XYZ_ACCESS_REMOTE_READ, NULL);
         assert_int_equal(region.handle.id, REGION);
         xyz_lane_post(world_peer(0, 1), cases[i].kind, cases[i].head, 8 * cases[i].words);

@@ -1,7 +1,5 @@
 #include "world.h"
 
-#include "engine/protocol/tagged/tagged.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -23,26 +21,36 @@ static bool lookup(void *context, xyz_name_t name, xyz_address_t *address)
     return known;
 }
 
-static void end_job(void *context, const char *topic,
-                    const char *const arguments[XYZ_FAIL_ARGUMENTS])
+static void tell(void *context, const xyz_problem_t *problem)
 {
     (void)context;
-    size_t used = (size_t)snprintf(world.failure, sizeof(world.failure), "%s", topic);
+    if (problem->severity == XYZ_WARNING) {
+        world.warnings++;
+        return;
+    }
+    size_t used = (size_t)snprintf(world.failure, sizeof(world.failure), "%s", problem->topic);
     for (size_t i = 0;
-         i < XYZ_FAIL_ARGUMENTS && arguments[i] != NULL && used < sizeof(world.failure); i++) {
+         i < XYZ_PROBLEM_ARGUMENTS && problem->arguments[i] != NULL && used < sizeof(world.failure);
+         i++) {
         used += (size_t)snprintf(world.failure + used, sizeof(world.failure) - used, "|%s",
-                                 arguments[i]);
+                                 problem->arguments[i]);
+    }
+    snprintf(world.history, sizeof(world.history), "%s",
+             problem->history != NULL ? problem->history : "");
+    if (problem->severity == XYZ_PEER_LOST && world.survives_peers) {
+        return;
     }
     if (world.catcher != NULL) {
         longjmp(*world.catcher, 1);
     }
-    fail_msg("%s", world.failure);
+    fail_msg("%s\n%s", world.failure, world.history);
 }
 
-static void warn(void *context, const char *topic, const char *const arguments[XYZ_FAIL_ARGUMENTS])
+static void log_line(void *context, const char *line)
 {
-    (void)context, (void)topic, (void)arguments;
-    world.warnings++;
+    (void)context;
+    size_t used = strlen(world.log);
+    snprintf(world.log + used, sizeof(world.log) - used, "%s\n", line);
 }
 
 void world_configure(xyz_config_t *config, const char *settings)
@@ -102,8 +110,8 @@ void world_start(unsigned rank, const char *node_name, const char *settings)
     world_configure(&config, settings);
     xyz_host_t host = {.context = &pins[rank],
                        .lookup = lookup,
-                       .fail = end_job,
-                       .warn = warn,
+                       .tell = tell,
+                       .log = log_line,
                        .pin = pin,
                        .unpin = unpin,
                        .unpin_all = unpin_all,
@@ -144,6 +152,8 @@ int world_close(void **unused)
     for (; world.count != 0; world.count--) {
         world_kill(world.count - 1);
     }
+    world.survives_peers = false;
+    world.log[0] = '\0';
     return 0;
 }
 

@@ -2,7 +2,7 @@
 #ifndef WORLD_H
 #define WORLD_H
 
-#include "engine/core/lane.h"
+#include "engine/xyz.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -22,8 +22,11 @@ typedef struct {
     unsigned node_ranks;
     unsigned job_ranks;
     const char *folder;
-    jmp_buf *catcher; /* where a failure goes, if one is expected */
+    jmp_buf *catcher;    /* where a failure goes, if one is expected */
+    bool survives_peers; /* the loss of a peer is noted in `failure`, and is no failure */
     char failure[512];
+    char history[2048];
+    char log[8192]; /* its first lines */
     unsigned warnings;
 } world_t;
 

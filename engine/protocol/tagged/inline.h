@@ -6,10 +6,10 @@
 
 /* Sends a short message in standard mode at once, with no request, or returns false. The
  * peer must have had xyz_tagged_send before. */
-XYZ_INLINE bool xyz_tagged_send_now(xyz_peer_t *peer, xyz_envelope_t envelope, xyz_buffer_t buffer)
+XYZ_INLINE bool xyz_tagged_send_fast(xyz_peer_t *peer, xyz_envelope_t envelope, xyz_buffer_t buffer)
 {
-    const xyz_tagged_peer_t *state = peer->tagged;
-    if (XYZ_UNLIKELY(buffer.length >= state->at_once ||
+    const xyz_tagged_peer_t *state = xyz_tagged_state(peer);
+    if (XYZ_UNLIKELY(!XYZ_FAST_PATHS || buffer.length >= state->at_once ||
                      buffer.length + XYZ_EAGER_OVERHEAD > state->credit || state->is_full ||
                      state->sends.first != NULL)) {
         return false;
@@ -18,18 +18,18 @@ XYZ_INLINE bool xyz_tagged_send_now(xyz_peer_t *peer, xyz_envelope_t envelope, x
     xyz_message_t message = {XYZ_KIND_EAGER,
                              (uint32_t)xyz_eager_head_length(false),
                              &head,
-                             {buffer.base, buffer.length, buffer.layout}};
+                             {buffer.base, buffer.length, buffer.layout, buffer.traits}};
     if (XYZ_UNLIKELY(!xyz_lane_try(peer, &message))) {
         return false;
     }
-    peer->tagged->credit -= message.body.length + XYZ_EAGER_OVERHEAD;
+    xyz_tagged_state(peer)->credit -= message.body.length + XYZ_EAGER_OVERHEAD;
     return true;
 }
 
 XYZ_INLINE void xyz_tagged_receive(xyz_engine_t *engine, xyz_receive_t *receive,
                                    xyz_envelope_t wanted)
 {
-    xyz_matcher_t *matcher = &engine->tagged->matcher;
+    xyz_matcher_t *matcher = &xyz_tagged_of(engine)->matcher;
     xyz_arrival_t *arrival =
         matcher->stored.first != NULL ? xyz_tagged_probe(engine, wanted, true) : NULL;
     if (arrival != NULL) {

@@ -1,11 +1,12 @@
 /* The receiving side of tagged messages. */
 #include "engine/protocol/tagged/state.h"
 
-XYZ_INLINE void complete(xyz_engine_t *engine, xyz_receive_t *receive)
+XYZ_INLINE void complete(xyz_engine_t *engine, xyz_receive_t *receive, xyz_status_t status)
 {
     if (receive->done.run != NULL) {
-        xyz_complete(engine, &receive->done);
+        xyz_complete(engine, &receive->done, status);
     } else {
+        receive->done.status = status;
         receive->is_done = true;
     }
 }
@@ -17,17 +18,17 @@ static xyz_resume_t resume_answer(xyz_waiter_t *waiter, xyz_peer_t *peer)
     xyz_message_t message = {
         .kind = XYZ_KIND_FIN, .head = &receive->send, .head_length = sizeof(receive->send)};
     if (!peer->send(peer, &message)) {
-        return XYZ_BLOCKED;
+        return XYZ_LANE_FULL;
     }
-    complete(peer->engine, receive);
+    complete(peer->engine, receive, XYZ_OK);
     return XYZ_SENT;
 }
 
-XYZ_INLINE void finish(xyz_peer_t *peer, xyz_receive_t *receive)
+XYZ_INLINE void finish(xyz_peer_t *peer, xyz_receive_t *receive, xyz_status_t status)
 {
     xyz_trace(peer, XYZ_TRACE_RECEIVE, receive->length, NULL);
-    if (XYZ_LIKELY(receive->send == 0)) {
-        complete(peer->engine, receive);
+    if (XYZ_LIKELY(receive->send == 0 || status != XYZ_OK)) {
+        complete(peer->engine, receive, status);
     } else {
         receive->transfer.waiter = (xyz_waiter_t){.resume = resume_answer};
         xyz_lane_enqueue(peer, &receive->transfer.waiter);
@@ -43,9 +44,9 @@ XYZ_INLINE void assign(xyz_receive_t *receive, xyz_envelope_t envelope, size_t l
     receive->send = send;
 }
 
-static void fetched(xyz_transfer_t *transfer)
+static void fetched(xyz_transfer_t *transfer, xyz_status_t status)
 {
-    finish(transfer->peer, XYZ_OWNER(transfer, xyz_receive_t, transfer));
+    finish(transfer->peer, XYZ_OWNER(transfer, xyz_receive_t, transfer), status);
 }
 
 static void fetch(xyz_peer_t *peer, xyz_receive_t *receive, const xyz_handle_t *handle)
@@ -67,7 +68,7 @@ XYZ_INLINE xyz_receive_t *take_posted(xyz_peer_t *peer, xyz_envelope_t envelope)
     if (XYZ_UNLIKELY(xyz_pattern(envelope) != 0)) {
         xyz_peer_fail_packet(peer, "a message with a wildcard in its envelope");
     }
-    xyz_posted_t *posted = xyz_match_take_posted(&peer->engine->tagged->matcher, envelope);
+    xyz_posted_t *posted = xyz_match_take_posted(&xyz_tagged_of(peer->engine)->matcher, envelope);
     return posted != NULL ? XYZ_OWNER(posted, xyz_receive_t, posted) : NULL;
 }
 
@@ -93,7 +94,7 @@ static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void
         state->receive = NULL;
         state->arrival = NULL;
         if (receive != NULL) {
-            finish(peer, receive);
+            finish(peer, receive, XYZ_OK);
         } else if (XYZ_UNLIKELY(arrival->is_dropped)) {
             xyz_store_drop(arrival);
         }
@@ -108,7 +109,7 @@ XYZ_INLINE void owe_credit(xyz_tagged_peer_t *state, size_t length)
     }
 }
 
-XYZ_NOINLINE static void on_any_eager(xyz_peer_t *peer, unsigned kind, const void *data,
+XYZ_NOINLINE void xyz_tagged_on_eager(xyz_peer_t *peer, unsigned kind, const void *data,
                                       size_t length)
 {
     xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
@@ -137,37 +138,37 @@ XYZ_NOINLINE static void on_any_eager(xyz_peer_t *peer, unsigned kind, const voi
 }
 
 /* What most messages are: short, whole, and for the oldest receive, which has room. */
-static void on_eager(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_tagged_on_eager_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     const xyz_eager_head_t *head = data;
     xyz_engine_t *engine = peer->engine;
-    xyz_tagged_peer_t *state = peer->tagged;
+    xyz_tagged_peer_t *state = xyz_tagged_state(peer);
     size_t body = length - xyz_eager_head_length(false); /* huge if there is no whole head */
     xyz_posted_t *next = NULL;
     if (XYZ_LIKELY(body <= XYZ_COPY_SHORT && body == xyz_head_length(head) && state != NULL)) {
-        next = xyz_match_peek_next(&engine->tagged->matcher, xyz_head_envelope(head));
+        next = xyz_match_peek_next(&xyz_tagged_of(engine)->matcher, xyz_head_envelope(head));
     }
     xyz_receive_t *receive = next != NULL ? XYZ_OWNER(next, xyz_receive_t, posted) : NULL;
     if (XYZ_UNLIKELY(receive == NULL || body > receive->buffer.length ||
                      receive->buffer.layout != NULL)) {
-        on_any_eager(peer, kind, data, length);
+        xyz_tagged_on_eager(peer, kind, data, length);
         return;
     }
-    xyz_match_take_next(&engine->tagged->matcher);
+    xyz_match_take_next(&xyz_tagged_of(engine)->matcher);
     xyz_copy_short(receive->buffer.base, (const char *)data + xyz_eager_head_length(false), body);
     receive->is_posted = false;
     receive->length = body;
-    complete(engine, receive);
+    complete(engine, receive, XYZ_OK);
     owe_credit(state, body);
 }
 
-static void on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_tagged_on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
     take_fragment(peer, xyz_tagged_peer(peer), data, length);
 }
 
-static void on_rts(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_tagged_on_rts(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     xyz_rts_t rts;
     bool is_withheld = kind == XYZ_KIND_RTS_WITHHELD;
@@ -185,7 +186,7 @@ static void on_rts(xyz_peer_t *peer, unsigned kind, const void *data, size_t len
 }
 
 /* If the message has been matched, the sender gets its usual answer instead. */
-static void on_cancel(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_tagged_on_cancel(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
     xyz_id_t send;
@@ -208,11 +209,12 @@ void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *rts)
     fetch(rts->peer, receive, &xyz_arrival_rts(rts)->handle);
 }
 
-void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data)
+void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data,
+                        xyz_status_t status)
 {
     assign_arrival(receive, arrival);
     xyz_buffer_store(arrival->peer->engine, &receive->buffer, 0, data, arrival->length);
-    finish(arrival->peer, receive);
+    finish(arrival->peer, receive, status);
 }
 
 void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
@@ -232,15 +234,18 @@ void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
         xyz_buffer_store(peer->engine, &receive->buffer, 0, arrival->data, state->received);
         state->arrival = NULL;
         state->receive = receive;
+        if (XYZ_UNLIKELY(peer->has_ended)) {
+            xyz_tagged_end_receive(peer);
+        }
     } else {
-        xyz_tagged_deliver(receive, arrival, arrival->data);
+        xyz_tagged_deliver(receive, arrival, arrival->data, XYZ_OK);
     }
     xyz_store_free(arrival);
 }
 
 xyz_arrival_t *xyz_tagged_probe(xyz_engine_t *engine, xyz_envelope_t wanted, bool take)
 {
-    xyz_unexpected_t *message = xyz_match_find(&engine->tagged->matcher, wanted);
+    xyz_unexpected_t *message = xyz_match_find(&xyz_tagged_of(engine)->matcher, wanted);
     if (message == NULL) {
         return NULL;
     }
@@ -256,18 +261,20 @@ bool xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive)
     if (!receive->is_posted) {
         return false;
     }
-    xyz_match_withdraw(&engine->tagged->matcher, &receive->posted);
+    xyz_match_withdraw(&xyz_tagged_of(engine)->matcher, &receive->posted);
     assign(receive, receive->posted.entry.key, 0, 0);
     receive->cancelled = true;
+    receive->done.status = XYZ_OK;
     return true;
 }
 
-void xyz_tagged_open_receives(xyz_engine_t *engine)
+/* The message whose fragments were coming will never be whole. A stored one that a probe has taken
+ * must stay, so it is left for its receive to find out. */
+void xyz_tagged_end_receive(xyz_peer_t *peer)
 {
-    engine->handlers[XYZ_KIND_EAGER] = engine->trace != NULL ? on_any_eager : on_eager;
-    engine->handlers[XYZ_KIND_EAGER_SYNC] = on_any_eager;
-    engine->handlers[XYZ_KIND_EAGER_MORE] = on_eager_more;
-    engine->handlers[XYZ_KIND_RTS] = on_rts;
-    engine->handlers[XYZ_KIND_RTS_WITHHELD] = on_rts;
-    engine->handlers[XYZ_KIND_CANCEL] = on_cancel;
+    xyz_tagged_peer_t *state = xyz_tagged_state(peer);
+    if (state->receive != NULL) {
+        finish(peer, state->receive, XYZ_PEER_ENDED);
+        state->receive = NULL;
+    }
 }

@@ -10,14 +10,15 @@ static void release(xyz_send_t *send)
     if (send->id != 0) {
         xyz_ids_remove(&engine->ids, send->id);
     }
+    assert(send->state != XYZ_SEND_DONE);
     send->state = XYZ_SEND_DONE;
     xyz_trace(send->peer, XYZ_TRACE_SEND, send->buffer.length, NULL);
 }
 
-static void finish(xyz_send_t *send)
+static void finish(xyz_send_t *send, xyz_status_t status)
 {
     release(send);
-    xyz_complete(send->peer->engine, &send->done);
+    xyz_complete(send->peer->engine, &send->done, status);
 }
 
 static xyz_eager_head_t make_head(xyz_send_t *send)
@@ -63,7 +64,7 @@ static bool send_eagerly(xyz_send_t *send)
         }
         if (send->state == XYZ_SEND_QUEUED) {
             send->state = XYZ_SEND_FLOWING;
-            peer->tagged->credit -= send->buffer.length + XYZ_EAGER_OVERHEAD;
+            xyz_tagged_state(peer)->credit -= send->buffer.length + XYZ_EAGER_OVERHEAD;
         }
         send->sent += message.body.length;
     } while (send->sent < send->buffer.length);
@@ -81,6 +82,11 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
     xyz_tagged_peer_t *state = XYZ_OWNER(waiter, xyz_tagged_peer_t, waiter);
     for (bool first = true; state->sends.first != NULL; first = false) {
         xyz_send_t *send = XYZ_OWNER(state->sends.first, xyz_send_t, queued);
+        if (XYZ_UNLIKELY(peer->has_ended)) {
+            xyz_list_remove(&state->sends, &send->queued);
+            finish(send, XYZ_PEER_ENDED);
+            continue;
+        }
         bool unstarted = send->state == XYZ_SEND_QUEUED;
         bool is_rendezvous = unstarted && (send->is_rendezvous || state->is_full ||
                                            send->buffer.length > peer->engine->config.eager_limit);
@@ -89,12 +95,12 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
             break;
         }
         if (!(is_rendezvous ? send_rts(send) : send_eagerly(send))) {
-            return first ? XYZ_BLOCKED : XYZ_YIELDED;
+            return first ? XYZ_LANE_FULL : XYZ_YIELDED;
         }
         xyz_list_remove(&state->sends, &send->queued);
         send->state = XYZ_SEND_AWAITING;
-        if (send->id == 0) {
-            finish(send);
+        if (send->id == 0 || peer->has_ended) {
+            finish(send, xyz_peer_status(peer));
         } else if (send->cancel_wanted) {
             ask_to_cancel(send);
         }
@@ -143,8 +149,8 @@ bool xyz_tagged_cancel_send(xyz_send_t *send)
     bool is_new = !send->cancel_wanted;
     send->cancel_wanted = true;
     if (send->state == XYZ_SEND_QUEUED) {
-        xyz_list_remove(&peer->tagged->sends, &send->queued);
-        push_sends(peer->tagged);
+        xyz_list_remove(&xyz_tagged_state(peer)->sends, &send->queued);
+        push_sends(xyz_tagged_state(peer));
     } else if (send->state != XYZ_SEND_AWAITING || !is_new) {
         return false;
     } else if (!xyz_peer_is_self(peer)) {
@@ -154,11 +160,12 @@ bool xyz_tagged_cancel_send(xyz_send_t *send)
         return false;
     }
     send->cancelled = true;
+    send->done.status = XYZ_OK;
     release(send);
     return true;
 }
 
-static void on_answer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_tagged_on_answer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     xyz_id_t id;
     xyz_message_head(peer, &id, sizeof(id), data, length);
@@ -167,10 +174,10 @@ static void on_answer(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
         xyz_peer_fail_packet(peer, "an answer to a message that it was not sent");
     }
     send->cancelled = kind == XYZ_KIND_CANCELLED;
-    finish(send);
+    finish(send, XYZ_OK);
 }
 
-static void on_credit(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_tagged_on_credit(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
     xyz_credit_t credit;
@@ -181,9 +188,15 @@ static void on_credit(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
     push_sends(state);
 }
 
-void xyz_tagged_open_sends(xyz_engine_t *engine)
+void xyz_tagged_end_sends(xyz_peer_t *peer)
 {
-    engine->handlers[XYZ_KIND_FIN] = on_answer;
-    engine->handlers[XYZ_KIND_CANCELLED] = on_answer;
-    engine->handlers[XYZ_KIND_CREDIT] = on_credit;
+    const xyz_ids_t *ids = &peer->engine->ids;
+    xyz_tagged_state(peer)->at_once = 0;
+    push_sends(xyz_tagged_state(peer));
+    for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_SEND, id)) != 0;) {
+        xyz_send_t *send = xyz_ids_find(ids, XYZ_ID_SEND, id);
+        if (send->peer == peer && send->state == XYZ_SEND_AWAITING) {
+            finish(send, XYZ_PEER_ENDED);
+        }
+    }
 }

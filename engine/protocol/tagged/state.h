@@ -4,6 +4,19 @@
 
 #include "engine/protocol/tagged/tagged.h"
 
+enum {
+    XYZ_KIND_EAGER = XYZ_FIRST_KIND(XYZ_PART_TAGGED),
+    XYZ_KIND_EAGER_SYNC,
+    XYZ_KIND_EAGER_MORE,
+    XYZ_KIND_RTS,
+    XYZ_KIND_RTS_WITHHELD,
+    XYZ_KIND_CANCEL,
+    XYZ_KIND_FIN,
+    XYZ_KIND_CANCELLED,
+    XYZ_KIND_CREDIT,
+    XYZ_KIND_STORE_GREW,
+};
+
 /* What a sender may have sent eagerly and not been credited for. Each message costs its length and
  * what it takes to keep it. */
 #define XYZ_EAGER_WINDOW XYZ_MIB
@@ -17,6 +30,7 @@ typedef struct {
     uint64_t tag_and_length;
     xyz_id_t send;
 } xyz_eager_head_t;
+XYZ_WIRE_SIZE(xyz_eager_head_t, 24);
 
 XYZ_INLINE xyz_eager_head_t xyz_head(xyz_envelope_t envelope, size_t length, xyz_id_t send)
 {
@@ -37,11 +51,13 @@ typedef struct {
     xyz_eager_head_t head; /* its length is unused */
     xyz_handle_t handle;
 } xyz_rts_t;
+XYZ_WIRE_SIZE(xyz_rts_t, 72);
 
 typedef struct {
     uint32_t bytes;
     uint32_t is_full; /* until told otherwise, send by rendezvous only */
 } xyz_credit_t;
+XYZ_WIRE_SIZE(xyz_credit_t, 8);
 
 /* Every peer that has been spoken to has one, so it is packed tightly. */
 typedef struct xyz_tagged_peer {
@@ -73,6 +89,7 @@ typedef struct {
 } xyz_stored_rts_t;
 
 typedef struct xyz_tagged {
+    xyz_part_t part;
     xyz_matcher_t matcher;
     xyz_index_t by_send; /* stored messages that their senders can cancel */
     size_t stored_bytes;
@@ -88,11 +105,24 @@ typedef struct xyz_tagged {
     bool has_warned;
 } xyz_tagged_t;
 
+XYZ_INLINE xyz_tagged_t *xyz_tagged_of(const xyz_engine_t *engine)
+{
+    return XYZ_OWNER(engine->parts[XYZ_PART_TAGGED], xyz_tagged_t, part);
+}
+
+/* NULL until a tagged message has passed between the two. */
+XYZ_INLINE xyz_tagged_peer_t *xyz_tagged_state(const xyz_peer_t *peer)
+{
+    return peer->state[XYZ_PART_TAGGED];
+}
+
+/* peer.c */
 xyz_tagged_peer_t *xyz_tagged_peer_create(xyz_peer_t *peer);
 
 XYZ_INLINE xyz_tagged_peer_t *xyz_tagged_peer(xyz_peer_t *peer)
 {
-    return XYZ_LIKELY(peer->tagged != NULL) ? peer->tagged : xyz_tagged_peer_create(peer);
+    xyz_tagged_peer_t *state = xyz_tagged_state(peer);
+    return XYZ_LIKELY(state != NULL) ? state : xyz_tagged_peer_create(peer);
 }
 
 XYZ_INLINE size_t xyz_eager_head_length(bool synchronous)
@@ -101,7 +131,9 @@ XYZ_INLINE size_t xyz_eager_head_length(bool synchronous)
 }
 
 /* send.c */
-void xyz_tagged_open_sends(xyz_engine_t *engine);
+void xyz_tagged_on_answer(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_on_credit(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_end_sends(xyz_peer_t *peer);
 
 XYZ_INLINE xyz_stored_rts_t *xyz_arrival_rts(xyz_arrival_t *arrival)
 {
@@ -109,13 +141,19 @@ XYZ_INLINE xyz_stored_rts_t *xyz_arrival_rts(xyz_arrival_t *arrival)
 }
 
 /* receive.c */
-void xyz_tagged_open_receives(xyz_engine_t *engine);
+void xyz_tagged_on_eager(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_on_eager_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_on_rts(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_on_cancel(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_end_receive(xyz_peer_t *peer);
 
 /* Gives a receive an RTS's payload, and answers its sender. */
 void xyz_tagged_fetch(xyz_receive_t *receive, xyz_arrival_t *rts);
 
 /* Gives a receive a whole payload, and completes it. */
-void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data);
+void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, const void *data,
+                        xyz_status_t status);
 
 /* store.c: unexpected messages, and the credit that bounds them */
 xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head);
@@ -140,7 +178,8 @@ void xyz_store_send_credit(xyz_tagged_peer_t *state);
 void xyz_store_reopen(xyz_tagged_t *tagged);
 
 /* withheld.c */
-void xyz_tagged_open_withheld(xyz_engine_t *engine);
+void xyz_tagged_on_store_grew(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_idle(xyz_part_t *part);
 
 /* Ends a pulled message that has been taken, once its payload is here. `receive` gets
  * it, unless that is NULL. */

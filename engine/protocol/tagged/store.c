@@ -30,7 +30,7 @@ static xyz_envelope_t send_key(const xyz_peer_t *peer, xyz_id_t send)
 static xyz_arrival_t *add(xyz_peer_t *peer, const xyz_eager_head_t *head, size_t length,
                           size_t room)
 {
-    xyz_tagged_t *tagged = peer->engine->tagged;
+    xyz_tagged_t *tagged = xyz_tagged_of(peer->engine);
     xyz_arrival_t *arrival = xyz_alloc(peer->engine, sizeof(*arrival) + room);
     arrival->peer = peer;
     arrival->length = length;
@@ -47,20 +47,20 @@ static xyz_arrival_t *add(xyz_peer_t *peer, const xyz_eager_head_t *head, size_t
 static void count_payload(const xyz_arrival_t *arrival)
 {
     xyz_engine_t *engine = arrival->peer->engine;
-    engine->tagged->stored_bytes += arrival->length + XYZ_EAGER_OVERHEAD;
+    xyz_tagged_of(engine)->stored_bytes += arrival->length + XYZ_EAGER_OVERHEAD;
     engine->counters.peak_unexpected_bytes =
-        xyz_max(engine->counters.peak_unexpected_bytes, engine->tagged->stored_bytes);
+        xyz_max(engine->counters.peak_unexpected_bytes, xyz_tagged_of(engine)->stored_bytes);
 }
 
 xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head)
 {
-    xyz_tagged_t *tagged = peer->engine->tagged;
+    xyz_tagged_t *tagged = xyz_tagged_of(peer->engine);
     xyz_arrival_t *arrival = add(peer, head, xyz_head_length(head), xyz_head_length(head));
     count_payload(arrival);
-    if (tagged->stored_bytes > tagged->allowance && !peer->tagged->told_full) {
-        peer->tagged->told_full = true;
-        xyz_queue_push(&tagged->told_full, &peer->tagged->told);
-        xyz_store_send_credit(peer->tagged);
+    if (tagged->stored_bytes > tagged->allowance && !xyz_tagged_state(peer)->told_full) {
+        xyz_tagged_state(peer)->told_full = true;
+        xyz_queue_push(&tagged->told_full, &xyz_tagged_state(peer)->told);
+        xyz_store_send_credit(xyz_tagged_state(peer));
     }
     return arrival;
 }
@@ -71,19 +71,21 @@ void xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is_withheld)
     arrival->form = is_withheld ? XYZ_ARRIVAL_WITHHELD : XYZ_ARRIVAL_RTS;
     xyz_arrival_rts(arrival)->handle = rts->handle;
     if (is_withheld) {
-        xyz_list_append(&peer->engine->tagged->withheld, &xyz_arrival_rts(arrival)->withheld);
+        xyz_list_append(&xyz_tagged_of(peer->engine)->withheld,
+                        &xyz_arrival_rts(arrival)->withheld);
     }
 }
 
 xyz_arrival_t *xyz_store_find_send(const xyz_peer_t *peer, xyz_id_t send)
 {
-    xyz_entry_t *entry = *xyz_index_place(&peer->engine->tagged->by_send, send_key(peer, send));
+    xyz_entry_t *entry =
+        *xyz_index_place(&xyz_tagged_of(peer->engine)->by_send, send_key(peer, send));
     return entry != NULL ? XYZ_OWNER(entry, xyz_arrival_t, by_send) : NULL;
 }
 
 static void unlist(xyz_arrival_t *arrival)
 {
-    xyz_tagged_t *tagged = arrival->peer->engine->tagged;
+    xyz_tagged_t *tagged = xyz_tagged_of(arrival->peer->engine);
     if (arrival->send != 0) {
         xyz_index_remove(&tagged->by_send, &arrival->by_send);
     }
@@ -97,7 +99,7 @@ static void unlist(xyz_arrival_t *arrival)
 
 void xyz_store_take(xyz_arrival_t *arrival)
 {
-    xyz_match_remove(&arrival->peer->engine->tagged->matcher, &arrival->match);
+    xyz_match_remove(&xyz_tagged_of(arrival->peer->engine)->matcher, &arrival->match);
     unlist(arrival);
 }
 
@@ -110,8 +112,9 @@ void xyz_store_admit(xyz_arrival_t *arrival)
 void xyz_store_free(xyz_arrival_t *arrival)
 {
     const xyz_engine_t *engine = arrival->peer->engine;
-    xyz_tagged_t *tagged = engine->tagged;
+    xyz_tagged_t *tagged = xyz_tagged_of(engine);
     if (arrival->form != XYZ_ARRIVAL_RTS) {
+        assert(tagged->stored_bytes >= arrival->length + XYZ_EAGER_OVERHEAD);
         tagged->stored_bytes -= arrival->length + XYZ_EAGER_OVERHEAD;
     }
     free(arrival);
@@ -138,7 +141,7 @@ void xyz_store_drop(xyz_arrival_t *arrival)
 void xyz_tagged_drop_context(xyz_engine_t *engine, uint32_t context)
 {
     xyz_envelope_t any = xyz_envelope(context, XYZ_ANY, XYZ_ANY);
-    for (xyz_arrival_t *arrival; engine->tagged->matcher.stored.first != NULL &&
+    for (xyz_arrival_t *arrival; xyz_tagged_of(engine)->matcher.stored.first != NULL &&
                                  (arrival = xyz_tagged_probe(engine, any, true)) != NULL;) {
         xyz_store_drop(arrival);
     }

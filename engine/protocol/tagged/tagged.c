@@ -1,59 +1,17 @@
+/* The tagged protocol as a part of the engine. */
 #include "engine/protocol/tagged/state.h"
 
 #include <stdlib.h>
 
-void xyz_tagged_open(xyz_engine_t *engine)
+static void describe_queues(const xyz_matcher_t *matcher, FILE *out)
 {
-    engine->tagged = xyz_alloc_zeros(engine, sizeof(*engine->tagged));
-    engine->tagged->allowance = engine->config.unexpected_limit;
-    if (!xyz_matcher_open(&engine->tagged->matcher) || !xyz_index_open(&engine->tagged->by_send)) {
-        xyz_fail_no_memory(engine);
-    }
-    xyz_tagged_open_sends(engine);
-    xyz_tagged_open_receives(engine);
-    xyz_tagged_open_withheld(engine);
-}
-
-void xyz_tagged_close(xyz_engine_t *engine)
-{
-    xyz_matcher_t *matcher = &engine->tagged->matcher;
-    for (xyz_item_t *item = matcher->stored.first, *next; item != NULL; item = next) {
-        xyz_arrival_t *arrival = XYZ_OWNER(item, xyz_arrival_t, match.item);
-        next = item->next;
-        if (arrival->form == XYZ_ARRIVAL_PULLED) {
-            free(xyz_arrival_rts(arrival)->pull);
-        }
-        free(arrival);
-    }
-    for (size_t i = 0; i < engine->peers.size; i++) {
-        xyz_peer_t *peer = engine->peers.cells[i];
-        if (peer != NULL) {
-            free(peer->tagged);
-        }
-    }
-    xyz_matcher_close(matcher);
-    xyz_index_close(&engine->tagged->by_send);
-    free(engine->tagged);
-}
-
-xyz_tagged_peer_t *xyz_tagged_peer_create(xyz_peer_t *peer)
-{
-    size_t longest = xyz_min(peer->fragment, peer->engine->config.eager_limit);
-    peer->tagged = xyz_alloc(peer->engine, sizeof(*peer->tagged));
-    *peer->tagged = (xyz_tagged_peer_t){
-        .credit = XYZ_EAGER_WINDOW,
-        .at_once = peer->engine->trace == NULL ? (uint16_t)xyz_min(longest + 1, UINT16_MAX) : 0,
-        .peer = peer};
-    return peer->tagged;
-}
-
-void xyz_tagged_describe(const xyz_engine_t *engine, FILE *out)
-{
-    const xyz_matcher_t *matcher = &engine->tagged->matcher;
     size_t posted = xyz_queue_length(&matcher->recent);
     size_t unexpected = xyz_list_length(&matcher->stored);
     for (size_t i = 0; i < XYZ_PATTERNS; i++) {
         posted += matcher->patterns[i];
+    }
+    if (posted + unexpected == 0) {
+        return;
     }
     fprintf(out, "  %zu receives posted, %zu unexpected messages", posted, unexpected);
     if (unexpected != 0) {
@@ -65,15 +23,77 @@ void xyz_tagged_describe(const xyz_engine_t *engine, FILE *out)
     fputc('\n', out);
 }
 
-void xyz_tagged_describe_peer(const xyz_peer_t *peer, FILE *out)
+static void describe_sends(const xyz_tagged_peer_t *state, FILE *out)
 {
-    const xyz_ids_t *ids = &peer->engine->ids;
+    const xyz_ids_t *ids = &state->peer->engine->ids;
     size_t awaiting = 0;
-    for (size_t i = 0; i < ids->size; i++) {
-        awaiting += ids->entries[i].type == XYZ_ID_SEND &&
-                    ((const xyz_send_t *)ids->entries[i].object)->peer == peer;
+    for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_SEND, id)) != 0;) {
+        awaiting += ((const xyz_send_t *)xyz_ids_find(ids, XYZ_ID_SEND, id))->peer == state->peer;
     }
-    fprintf(out, ", %zu sends queued, %zu awaiting their receive%s",
-            xyz_list_length(&peer->tagged->sends), awaiting,
-            peer->tagged->is_full ? ", its store is full" : "");
+    fprintf(out, "; %zu sends queued, %zu awaiting their receive%s", xyz_list_length(&state->sends),
+            awaiting, state->is_full ? ", its store is full" : "");
+}
+
+static void describe(xyz_part_t *part, const xyz_peer_t *peer, FILE *out)
+{
+    if (peer == NULL) {
+        describe_queues(&xyz_tagged_of(part->engine)->matcher, out);
+    } else if (xyz_tagged_state(peer) != NULL) {
+        describe_sends(xyz_tagged_state(peer), out);
+    }
+}
+
+static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
+{
+    (void)part;
+    if (xyz_tagged_state(peer) != NULL) {
+        xyz_tagged_end_sends(peer);
+        xyz_tagged_end_receive(peer);
+    }
+}
+
+static void close_part(xyz_part_t *part)
+{
+    xyz_tagged_t *tagged = xyz_tagged_of(part->engine);
+    for (xyz_item_t *item = tagged->matcher.stored.first, *next; item != NULL; item = next) {
+        xyz_arrival_t *arrival = XYZ_OWNER(item, xyz_arrival_t, match.item);
+        next = item->next;
+        if (arrival->form == XYZ_ARRIVAL_PULLED) {
+            free(xyz_arrival_rts(arrival)->pull);
+        }
+        free(arrival);
+    }
+    XYZ_EACH_IN_MAP (xyz_peer_t, peer, &part->engine->peers) {
+        free(xyz_tagged_state(peer));
+    }
+    xyz_matcher_close(&tagged->matcher);
+    xyz_index_close(&tagged->by_send);
+    free(tagged);
+}
+
+void xyz_tagged_open(xyz_engine_t *engine)
+{
+    bool is_fast = XYZ_FAST_PATHS && engine->trace == NULL;
+    const xyz_handler_t handlers[] = {
+        [XYZ_OWN_KIND(XYZ_KIND_EAGER)] = is_fast ? xyz_tagged_on_eager_fast : xyz_tagged_on_eager,
+        [XYZ_OWN_KIND(XYZ_KIND_EAGER_SYNC)] = xyz_tagged_on_eager,
+        [XYZ_OWN_KIND(XYZ_KIND_EAGER_MORE)] = xyz_tagged_on_eager_more,
+        [XYZ_OWN_KIND(XYZ_KIND_RTS)] = xyz_tagged_on_rts,
+        [XYZ_OWN_KIND(XYZ_KIND_RTS_WITHHELD)] = xyz_tagged_on_rts,
+        [XYZ_OWN_KIND(XYZ_KIND_CANCEL)] = xyz_tagged_on_cancel,
+        [XYZ_OWN_KIND(XYZ_KIND_FIN)] = xyz_tagged_on_answer,
+        [XYZ_OWN_KIND(XYZ_KIND_CANCELLED)] = xyz_tagged_on_answer,
+        [XYZ_OWN_KIND(XYZ_KIND_CREDIT)] = xyz_tagged_on_credit,
+        [XYZ_OWN_KIND(XYZ_KIND_STORE_GREW)] = xyz_tagged_on_store_grew,
+    };
+    xyz_tagged_t *tagged = xyz_alloc(engine, sizeof(*tagged));
+    *tagged = (xyz_tagged_t){.part = {.idle = xyz_tagged_idle,
+                                      .end_peer = end_peer,
+                                      .describe = describe,
+                                      .close = close_part},
+                             .allowance = engine->config.unexpected_limit};
+    if (!xyz_matcher_open(&tagged->matcher) || !xyz_index_open(&tagged->by_send)) {
+        xyz_fail_no_memory(engine);
+    }
+    xyz_engine_add(engine, XYZ_PART_TAGGED, &tagged->part, handlers, XYZ_COUNT(handlers));
 }

@@ -65,14 +65,6 @@ typedef struct {
 
 void xyz_tagged_open(xyz_engine_t *engine);
 
-/* The engine calls these: as it ends, and now and then while it finds nothing to do. */
-void xyz_tagged_close(xyz_engine_t *engine);
-void xyz_tagged_idle(xyz_engine_t *engine);
-
-/* For xyz_report_state. */
-void xyz_tagged_describe(const xyz_engine_t *engine, FILE *out);
-void xyz_tagged_describe_peer(const xyz_peer_t *peer, FILE *out);
-
 /* See inline.h for the two calls that most messages take. */
 void xyz_tagged_send(xyz_peer_t *peer, xyz_send_t *send);
 

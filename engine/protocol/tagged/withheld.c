@@ -24,7 +24,8 @@ static void end_if_ready(xyz_pull_t *pull)
 {
     if (pull->is_here && pull->is_wanted) {
         if (pull->receive != NULL) {
-            xyz_tagged_deliver(pull->receive, pull->arrival, pull->payload);
+            xyz_tagged_deliver(pull->receive, pull->arrival, pull->payload,
+                               pull->fetch.done.status);
         }
         xyz_store_free(pull->arrival);
         free(pull);
@@ -63,7 +64,7 @@ static void start_pull(xyz_arrival_t *arrival)
 }
 
 /* Ranks tell their job's first, so that the user reads one warning. */
-static void on_store_grew(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_tagged_on_store_grew(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
     xyz_engine_t *engine = peer->engine;
@@ -72,18 +73,18 @@ static void on_store_grew(xyz_peer_t *peer, unsigned kind, const void *data, siz
     char rank[16];
     char kib[32];
     xyz_message_head(peer, &limit, sizeof(limit), data, length);
-    if (!engine->tagged->has_warned) {
-        engine->tagged->has_warned = true;
+    if (!xyz_tagged_of(engine)->has_warned) {
+        xyz_tagged_of(engine)->has_warned = true;
         xyz_peer_address(peer, &there);
         snprintf(rank, sizeof(rank), "%u", xyz_name_rank(peer->name));
         snprintf(kib, sizeof(kib), "%zu", (size_t)limit / XYZ_KIB);
-        XYZ_WARN(engine, "store grows", rank, there.host, kib);
+        XYZ_TELL(engine, XYZ_WARNING, "store grows", rank, there.host, kib);
     }
 }
 
 static void grow(xyz_engine_t *engine)
 {
-    xyz_tagged_t *tagged = engine->tagged;
+    xyz_tagged_t *tagged = xyz_tagged_of(engine);
     uint64_t limit = engine->config.unexpected_limit;
     tagged->allowance = tagged->stored_bytes + xyz_max(limit, LEAST_GROWTH);
     if (!tagged->has_grown) {
@@ -96,7 +97,7 @@ static void grow(xyz_engine_t *engine)
 
 static void relieve(xyz_engine_t *engine)
 {
-    xyz_tagged_t *tagged = engine->tagged;
+    xyz_tagged_t *tagged = xyz_tagged_of(engine);
     if (tagged->stored_bytes >= tagged->allowance) {
         grow(engine);
     }
@@ -109,9 +110,10 @@ static void relieve(xyz_engine_t *engine)
     }
 }
 
-void xyz_tagged_idle(xyz_engine_t *engine)
+void xyz_tagged_idle(xyz_part_t *part)
 {
-    xyz_tagged_t *tagged = engine->tagged;
+    xyz_engine_t *engine = part->engine;
+    xyz_tagged_t *tagged = xyz_tagged_of(engine);
     if (tagged->withheld.first == NULL) {
         return;
     }
@@ -127,9 +129,4 @@ void xyz_tagged_idle(xyz_engine_t *engine)
     if (tagged->stalled_ms > STALL_MILLISECONDS) {
         relieve(engine);
     }
-}
-
-void xyz_tagged_open_withheld(xyz_engine_t *engine)
-{
-    engine->handlers[XYZ_KIND_STORE_GREW] = on_store_grew;
 }

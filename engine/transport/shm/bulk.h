@@ -3,7 +3,7 @@
 #ifndef XYZ_SHM_BULK_H
 #define XYZ_SHM_BULK_H
 
-#include "engine/base/base.h"
+#include "engine/base/copy.h"
 
 #define XYZ_BULK_FROM (2 * XYZ_KIB)
 

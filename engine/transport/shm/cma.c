@@ -38,6 +38,7 @@ typedef struct {
     uint16_t job;
     uint16_t is_put;
 } help_t;
+XYZ_WIRE_SIZE(help_t, 48);
 
 typedef struct {
     xyz_node_t node;
@@ -89,7 +90,7 @@ static bool copy(xyz_shm_peer_t *state, bool write, void *local, uint64_t remote
 
 static bool copy_part(xyz_transfer_t *transfer, size_t offset, size_t length)
 {
-    return copy(transfer->peer->shm, transfer->is_put, transfer->local.base + offset,
+    return copy(xyz_shm_state(transfer->peer), transfer->is_put, transfer->local.base + offset,
                 transfer->remote.base + transfer->offset + offset, length);
 }
 
@@ -134,7 +135,7 @@ static void begin(xyz_shm_t *shm, xyz_cma_work_t *work, xyz_transfer_t *transfer
     atomic_store_explicit(&job->claims, claims.word, memory_order_release);
     xyz_queue_push(&shm->cma.running, &work->node);
 
-    if (ask_for_help && work->chunks > 1 && !shm->engine->host.crowded) {
+    if (ask_for_help && work->chunks > 1 && !shm->part.engine->host.crowded) {
         help_t help = {.region = transfer->remote.id,
                        .offset = transfer->offset,
                        .length = transfer->length,
@@ -152,13 +153,13 @@ static void begin(xyz_shm_t *shm, xyz_cma_work_t *work, xyz_transfer_t *transfer
 static bool start(xyz_transfer_t *transfer)
 {
     xyz_shm_t *shm = xyz_shm_of(transfer->peer);
-    if (!allowed(transfer->peer->shm, transfer->is_put)) {
+    if (!allowed(xyz_shm_state(transfer->peer), transfer->is_put)) {
         return false;
     }
     if (transfer->length < SHARE_FROM) {
         bool copied = copy_part(transfer, 0, transfer->length);
         if (copied) {
-            xyz_transfer_finish(transfer);
+            xyz_transfer_finish(transfer, XYZ_OK);
         }
         return copied;
     }
@@ -198,10 +199,11 @@ static bool copy_own_chunk(xyz_shm_t *shm)
 static bool help_with_chunk(const request_t *request)
 {
     const help_t *help = &request->help;
-    xyz_shm_peer_t *state = request->peer->shm;
+    xyz_shm_peer_t *state = xyz_shm_state(request->peer);
     xyz_cma_job_t *job = &state->segment->jobs[help->job];
     size_t index;
-    if (!allowed(state, !help->is_put) || !claim(job, help->generation, true, &index)) {
+    if (request->peer->has_ended || !allowed(state, !help->is_put) ||
+        !claim(job, help->generation, true, &index)) {
         return false;
     }
     /* Only now is the transfer, and so the region, known to be still open. */
@@ -233,7 +235,7 @@ static bool copy_peers_chunk(xyz_shm_t *shm)
 static void finish(xyz_shm_t *shm, xyz_cma_work_t *work)
 {
     xyz_transfer_t *transfer = work->transfer;
-    bool failed = work->failed;
+    bool failed = work->failed || transfer->peer->has_ended;
     if (!failed && atomic_load(&job_of(shm, work)->helper_failed)) {
         begin(shm, work, transfer, false);
         return;
@@ -246,7 +248,7 @@ static void finish(xyz_shm_t *shm, xyz_cma_work_t *work)
     if (failed) {
         xyz_copy_start(transfer, 0);
     } else {
-        xyz_transfer_finish(transfer);
+        xyz_transfer_finish(transfer, XYZ_OK);
     }
 }
 
@@ -260,8 +262,9 @@ unsigned xyz_cma_poll(xyz_shm_t *shm)
         xyz_cma_work_t *work = XYZ_OWNER(xyz_queue_pop(&running), xyz_cma_work_t, node);
         xyz_cma_job_t *job = job_of(shm, work);
         claims_t claims = {.word = atomic_load(&job->claims)};
-        bool settled =
-            claims.front == claims.back && atomic_load(&job->helped) == work->chunks - claims.back;
+        bool settled = work->transfer->peer->has_ended ||
+                       (claims.front == claims.back &&
+                        atomic_load(&job->helped) == work->chunks - claims.back);
         xyz_queue_push(settled ? &finished : &shm->cma.running, &work->node);
     }
     for (; finished.first != NULL; events++) {
@@ -270,7 +273,7 @@ unsigned xyz_cma_poll(xyz_shm_t *shm)
     return events;
 }
 
-static void on_help(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_cma_on_help(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
     request_t request = {.peer = peer};
@@ -289,8 +292,7 @@ static void on_help(xyz_peer_t *peer, unsigned kind, const void *data, size_t le
 
 void xyz_cma_open(xyz_shm_t *shm)
 {
-    shm->engine->handlers[XYZ_KIND_CMA_HELP] = on_help;
-    if (shm->engine->config.single_copy) {
+    if (shm->part.engine->config.single_copy) {
         /* Yama admits only ancestors by default; this admits the user's other processes. */
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
     }

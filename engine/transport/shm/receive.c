@@ -68,7 +68,7 @@ XYZ_INLINE bool read_one(xyz_shm_peer_t *state)
 }
 
 /* The same with less work, for one-line messages while no reply slot can come between them. */
-XYZ_NOINLINE static unsigned read_run(xyz_shm_peer_t *state)
+XYZ_NOINLINE static unsigned read_run_fast(xyz_shm_peer_t *state)
 {
     xyz_reader_t *in = &state->in;
     xyz_peer_t *peer = state->peer;
@@ -103,8 +103,8 @@ XYZ_INLINE unsigned poll_ring(xyz_shm_peer_t *state)
         count++;
         if (!state->streaming) {
             budget = xyz_max(1, xyz_header_crossed(state->last_header, state->sent));
-        } else if (xyz_header_length(state->last_header) <= XYZ_LINE_DATA) {
-            count += read_run(state);
+        } else if (XYZ_FAST_PATHS && xyz_header_length(state->last_header) <= XYZ_LINE_DATA) {
+            count += read_run_fast(state);
         }
     }
     state->streaming = count >= budget;
@@ -116,11 +116,14 @@ XYZ_NOINLINE static size_t deliver_from_inbox(xyz_shm_t *shm, xyz_line_t *line, 
     xyz_inbox_label_t label;
     size_t length = xyz_header_length(header);
     memcpy(&label, line->data, sizeof(label));
-    xyz_peer_t *peer = xyz_peer_get(shm->engine, label.source);
+    xyz_peer_t *peer = xyz_peer_get(shm->part.engine, label.source);
     size_t lines = xyz_max(label.lines, xyz_lines_for(sizeof(label) + length));
 
     check_length(peer, &shm->inbox, length, lines);
-    xyz_lane_deliver(peer, xyz_header_kind(header), xyz_line_data(line) + sizeof(label), length);
+    if (XYZ_LIKELY(!peer->has_ended)) {
+        xyz_lane_deliver(peer, xyz_header_kind(header), xyz_line_data(line) + sizeof(label),
+                         length);
+    }
     for (size_t i = 1; i < lines; i++) {
         atomic_store_explicit(&line[i].header, 0, memory_order_relaxed);
     }
@@ -146,9 +149,9 @@ XYZ_INLINE unsigned poll_inbox(xyz_shm_t *shm)
     return count;
 }
 
-unsigned xyz_shm_poll(xyz_transport_t *transport)
+unsigned xyz_shm_poll(xyz_part_t *part)
 {
-    xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
+    xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
     unsigned events = poll_inbox(shm);
     for (unsigned i = 0; i < shm->talker_count; i++) {
         events += poll_ring(shm->talkers[i]);
@@ -172,6 +175,6 @@ void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, siz
     }
     state->in.ring = xyz_view_ring(shm->segment, index);
     shm->talkers[shm->talker_count++] = state;
-    shm->engine->counters.shared_memory_bytes += xyz_ring_size(state->in.ring.lines);
+    shm->part.engine->counters.shared_memory_bytes += xyz_ring_size(state->in.ring.lines);
     xyz_shm_pair_up(state);
 }

@@ -122,6 +122,7 @@ typedef struct {
     xyz_name_t source;
     uint64_t lines; /* as reserved; packing may have used fewer */
 } xyz_inbox_label_t;
+XYZ_WIRE_SIZE(xyz_inbox_label_t, 16);
 
 typedef struct {
     xyz_view_t ring;

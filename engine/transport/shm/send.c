@@ -14,7 +14,7 @@ XYZ_INLINE void write_plain(xyz_peer_t *peer, const xyz_message_t *message, char
     size_t first = XYZ_LINE_DATA - message->head_length;
     size_t rest = message->body.length - first;
     if (XYZ_LINE_DATA + rest >= XYZ_BULK_FROM) {
-        xyz_bulk_t *bulk = &peer->shm->bulk;
+        xyz_bulk_t *bulk = &xyz_shm_state(peer)->bulk;
         xyz_bulk_write(bulk, to + XYZ_LINE_DATA, message->body.base + first, rest);
         peer->fragment = bulk->bypasses ? XYZ_SHM_FAR_FRAGMENT : XYZ_SHM_FRAGMENT;
     } else {
@@ -29,10 +29,10 @@ XYZ_INLINE size_t write_message(xyz_peer_t *peer, xyz_message_t *message, xyz_li
     size_t length = message->head_length + message->body.length;
     bool is_plain = message->head_length <= XYZ_LINE_DATA && message->body.layout == NULL;
     xyz_message_t staged;
-    if (!is_plain && length >= XYZ_BULK_FROM && xyz_bulk_claims(&peer->shm->bulk)) {
+    if (!is_plain && length >= XYZ_BULK_FROM && xyz_bulk_claims(&xyz_shm_state(peer)->bulk)) {
         char *stage = xyz_shm_of(peer)->stage;
         length = xyz_message_write(peer->engine, message, stage);
-        staged = (xyz_message_t){.body = {stage, length, NULL}};
+        staged = (xyz_message_t){.body = xyz_plain(stage, length)};
         message = &staged;
         is_plain = true;
     }
@@ -83,9 +83,9 @@ XYZ_INLINE void own_ahead(xyz_writer_t *out, size_t lines)
     out->owned = end;
 }
 
-XYZ_NOINLINE static bool send_any_to_ring(xyz_peer_t *peer, xyz_message_t *message)
+XYZ_NOINLINE static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
 {
-    xyz_shm_peer_t *state = peer->shm;
+    xyz_shm_peer_t *state = xyz_shm_state(peer);
     xyz_writer_t *out = &state->out;
     size_t length = message->head_length + message->body.length;
     size_t skip = xyz_lines_to_skip(out->ring, out->position, xyz_lines_for(length));
@@ -123,15 +123,15 @@ XYZ_INLINE void write_short(xyz_shm_peer_t *state, xyz_line_t *line, uint32_t st
 }
 
 /* What most messages take: at most two lines, and nothing special about the ring just there. */
-static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
+static bool send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message)
 {
-    xyz_shm_peer_t *state = peer->shm;
+    xyz_shm_peer_t *state = xyz_shm_state(peer);
     xyz_writer_t *out = &state->out;
     uint64_t position = out->position;
     size_t length = message->head_length + message->body.length;
-    if (message->head_length > XYZ_LINE_DATA || message->body.length > XYZ_COPY_SHORT ||
-        message->body.layout != NULL) {
-        return send_any_to_ring(peer, message);
+    if (!XYZ_FAST_PATHS || message->head_length > XYZ_LINE_DATA ||
+        message->body.length > XYZ_COPY_SHORT || message->body.layout != NULL) {
+        return send_to_ring(peer, message);
     }
     if (state->has_reply_slot && length <= XYZ_REPLY_SLOT_DATA &&
         xyz_header_crossed(state->last_header, state->sent) == 0) {
@@ -144,7 +144,7 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
         if (XYZ_UNLIKELY(end + LINES_AHEAD > out->limit ||
                          index + 2 + LINES_AHEAD > out->ring.lines ||
                          state->is_payload[index + 1 + is_long])) {
-            return send_any_to_ring(peer, message);
+            return send_to_ring(peer, message);
         }
         xyz_line_t *line = &out->ring.shared->lines[index];
         write_short(state, line, xyz_stamp(position, true), message);
@@ -161,8 +161,8 @@ static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
  * slot to be as undefined as what was sent there. */
 static bool send_to_ring_and_tell(xyz_peer_t *peer, xyz_message_t *message)
 {
-    xyz_shm_peer_t *state = peer->shm;
-    bool sent = send_to_ring(peer, message);
+    xyz_shm_peer_t *state = xyz_shm_state(peer);
+    bool sent = send_to_ring_fast(peer, message);
     if (state->sleeps) {
         xyz_wake(&state->segment->wake_word);
     }
@@ -174,7 +174,7 @@ static bool send_to_ring_and_tell(xyz_peer_t *peer, xyz_message_t *message)
 
 static bool write_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
 {
-    xyz_writer_t *out = &peer->shm->out;
+    xyz_writer_t *out = &xyz_shm_state(peer)->out;
     size_t lines =
         xyz_lines_for(sizeof(xyz_inbox_label_t) + message->head_length + message->body.length);
     uint64_t position = atomic_load_explicit(&out->ring.shared->reserved, memory_order_relaxed);
@@ -218,20 +218,21 @@ static void take_ring(xyz_shm_peer_t *state)
 /* The announcement is our last message in the inbox, so the order is kept. */
 static void move_to_ring(xyz_peer_t *peer)
 {
-    xyz_shm_peer_t *state = peer->shm;
+    xyz_shm_peer_t *state = xyz_shm_state(peer);
     uint64_t index = state->taken;
     xyz_message_t open = {.kind = XYZ_KIND_RING_OPEN, .head = &index, .head_length = sizeof(index)};
     if (write_to_inbox(peer, &open)) {
         state->out = (xyz_writer_t){.ring = xyz_view_ring(state->segment, index)};
         state->is_payload = xyz_alloc_zeros(peer->engine, state->out.ring.lines);
-        peer->send = state->sleeps || xyz_memcheck_is_on() ? send_to_ring_and_tell : send_to_ring;
+        peer->send =
+            state->sleeps || xyz_memcheck_is_on() ? send_to_ring_and_tell : send_to_ring_fast;
         xyz_shm_pair_up(state);
     }
 }
 
 bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
 {
-    xyz_shm_peer_t *state = peer->shm;
+    xyz_shm_peer_t *state = xyz_shm_state(peer);
     if (!write_to_inbox(peer, message)) {
         return false;
     }

@@ -1,6 +1,7 @@
 #include "engine/transport/shm/shm.h"
 
 #include "engine/base/system.h"
+#include "engine/core/log.h"
 #include "engine/transport/shm/segment.h"
 #include "engine/transport/shm/state.h"
 
@@ -12,30 +13,10 @@
 #define RINGS_MIN 4 /* room for ranks that are spawned later */
 #define LOOK_MILLISECONDS 250
 
-xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer)
+static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address)
 {
-    if (peer->shm == NULL) {
-        peer->shm = xyz_alloc_zeros(peer->engine, sizeof(*peer->shm));
-        peer->shm->peer = peer;
-        peer->shm->is_higher = peer->engine->host.name > peer->name;
-    }
-    return peer->shm;
-}
-
-/* Once both directions have rings, the reply slot of the lower rank's ring comes into play. */
-void xyz_shm_pair_up(xyz_shm_peer_t *state)
-{
-    if (state->in.ring.shared != NULL && state->is_payload != NULL) {
-        state->reply_slot = state->is_higher ? state->out.ring.shared->reply_slot
-                                             : state->in.ring.shared->reply_slot;
-        state->has_reply_slot = state->is_higher;
-    }
-}
-
-static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_address_t *address)
-{
-    (void)transport;
-    xyz_engine_t *engine = peer->engine;
+    xyz_engine_t *engine = part->engine;
+    char rank[XYZ_RANK_TEXT];
     if (!(address->transports & XYZ_TRANSPORT_SHM) || address->node != engine->address.node) {
         return false;
     }
@@ -53,25 +34,27 @@ static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_addres
     peer->mover = &xyz_cma_mover;
     xyz_queue_push(&xyz_shm_of(peer)->reached, &state->reached);
     engine->counters.shm_peers++;
+    XYZ_LOG(engine, XYZ_LOG_PEERS, "rank %s is reached by shm", xyz_peer_text(peer, rank));
     return true;
 }
 
 /* What is in a ring needs nothing more from us; what waits for room does, while its reader lives.
  */
-static bool flushed(xyz_transport_t *transport, xyz_peer_t *peer)
+static bool flushed(xyz_part_t *part, xyz_peer_t *peer)
 {
-    (void)transport;
-    xyz_segment_t *segment = peer->shm != NULL ? peer->shm->segment : NULL;
+    (void)part;
+    xyz_segment_t *segment = xyz_shm_state(peer) != NULL ? xyz_shm_state(peer)->segment : NULL;
     return segment == NULL || !xyz_lane_has_work(peer) || segment->closed ||
            xyz_segment_is_orphaned(segment);
 }
 
-static bool drained(xyz_transport_t *transport)
+static bool drained(xyz_part_t *part)
 {
-    xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
+    xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
     shm->segment->closed = true;
-    for (xyz_node_t *node = shm->engine->waiting_peers.first; node != NULL; node = node->next) {
-        if (!flushed(transport, XYZ_OWNER(node, xyz_peer_t, waiting))) {
+    for (xyz_node_t *node = shm->part.engine->waiting_peers.first; node != NULL;
+         node = node->next) {
+        if (!flushed(part, XYZ_OWNER(node, xyz_peer_t, waiting))) {
             return false;
         }
     }
@@ -79,17 +62,17 @@ static bool drained(xyz_transport_t *transport)
 }
 
 /* A helper that finishes its part of a copy wakes nobody. */
-static unsigned arm(xyz_transport_t *transport)
+static unsigned arm(xyz_part_t *part)
 {
-    const xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
+    const xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
     return shm->cma.running.first != NULL || shm->cma.requests.first != NULL ? 0 : UINT32_MAX;
 }
 
 /* The launcher has half of the timeout to end the job first, with its own and better message. */
-static void idle(xyz_transport_t *transport)
+static void idle(xyz_part_t *part)
 {
-    xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
-    const xyz_engine_t *engine = shm->engine;
+    xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
+    const xyz_engine_t *engine = shm->part.engine;
     uint64_t now = xyz_milliseconds();
     if (now < shm->next_look) {
         return;
@@ -102,15 +85,15 @@ static void idle(xyz_transport_t *transport)
         }
         state->dead_since = state->dead_since != 0 ? state->dead_since : now;
         if (now - state->dead_since >= (uint64_t)engine->config.path_timeout * 500) {
-            xyz_peer_fail(state->peer, "dead neighbour", NULL);
+            xyz_peer_lose(state->peer, "dead neighbour", NULL, NULL, NULL);
         }
     }
 }
 
-static void describe(xyz_transport_t *transport, const xyz_peer_t *peer, FILE *out)
+static void describe(xyz_part_t *part, const xyz_peer_t *peer, FILE *out)
 {
-    (void)transport;
-    const xyz_shm_peer_t *state = peer->shm;
+    (void)part;
+    const xyz_shm_peer_t *state = peer != NULL ? xyz_shm_state(peer) : NULL;
     if (state != NULL && state->segment != NULL) {
         fprintf(out, "; shm%s, %" PRIu64 " lines written to its ring, %" PRIu64 " read from ours",
                 state->segment->closed                    ? " (it has finalized)"
@@ -120,30 +103,44 @@ static void describe(xyz_transport_t *transport, const xyz_peer_t *peer, FILE *o
     }
 }
 
-static void close_transport(xyz_transport_t *transport)
+/* What it has left in its ring may answer operations that have failed by now. */
+static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
 {
-    xyz_shm_t *shm = XYZ_OWNER(transport, xyz_shm_t, transport);
-    const xyz_map_t *peers = &shm->engine->peers;
+    xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
+    for (unsigned i = 0; i < shm->talker_count; i++) {
+        if (shm->talkers[i]->peer == peer) {
+            shm->talkers[i] = shm->talkers[--shm->talker_count];
+        }
+    }
+}
+
+static void close_part(xyz_part_t *part)
+{
+    xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
     xyz_cma_close(shm);
-    for (size_t i = 0; i < peers->size; i++) {
-        const xyz_peer_t *peer = peers->cells[i];
-        if (peer != NULL && peer->shm != NULL) {
-            if (peer->shm->segment != NULL) {
-                xyz_segment_detach(peer->shm->segment);
+    XYZ_EACH_IN_MAP (const xyz_peer_t, peer, &part->engine->peers) {
+        xyz_shm_peer_t *state = xyz_shm_state(peer);
+        if (state != NULL) {
+            if (state->segment != NULL) {
+                xyz_segment_detach(state->segment);
             }
-            free(peer->shm->is_payload);
-            free(peer->shm);
+            free(state->is_payload);
+            free(state);
         }
     }
     shm->segment->closed = true;
     xyz_fd_server_close(&shm->fd_server);
     xyz_segment_detach(shm->segment);
-    close(shm->engine->address.shm.fd);
+    close(part->engine->address.shm.fd);
     free(shm);
 }
 
-xyz_transport_t *xyz_shm_open(xyz_engine_t *engine)
+bool xyz_shm_open(xyz_engine_t *engine)
 {
+    static const xyz_handler_t handlers[] = {
+        [XYZ_OWN_KIND(XYZ_KIND_RING_OPEN)] = xyz_shm_on_ring_open,
+        [XYZ_OWN_KIND(XYZ_KIND_CMA_HELP)] = xyz_cma_on_help,
+    };
     xyz_shm_address_t *address = &engine->address.shm;
     size_t rings = xyz_min(XYZ_RINGS_MAX, xyz_max(RINGS_MIN, engine->host.node_ranks));
     xyz_segment_t *segment = xyz_segment_create((unsigned)rings, address);
@@ -151,27 +148,28 @@ xyz_transport_t *xyz_shm_open(xyz_engine_t *engine)
         const char *cause = strerror(errno);
         char needed[32];
         snprintf(needed, sizeof(needed), "%zu", xyz_segment_size(0) / XYZ_KIB);
-        XYZ_FAIL(engine, "no shared memory", engine->address.host, cause, needed);
+        XYZ_TELL(engine, XYZ_CANNOT_START, "no shared memory", engine->address.host, cause, needed);
+        return false;
     }
     address->secret_address = (uintptr_t)&address->secret;
 
     xyz_shm_t *shm = xyz_alloc_zeros(engine, sizeof(*shm));
-    shm->transport = (xyz_transport_t){.reach = reach,
-                                       .poll = xyz_shm_poll,
-                                       .flushed = flushed,
-                                       .drained = drained,
-                                       .close = close_transport,
-                                       .arm = arm,
-                                       .idle = idle,
-                                       .describe = describe};
-    shm->engine = engine;
+    shm->part = (xyz_part_t){.reach = reach,
+                             .poll = xyz_shm_poll,
+                             .idle = idle,
+                             .arm = arm,
+                             .flushed = flushed,
+                             .end_peer = end_peer,
+                             .describe = describe,
+                             .drained = drained,
+                             .close = close_part};
     shm->segment = segment;
     shm->inbox.ring = xyz_view_inbox(segment);
-    engine->wake_word = &segment->wake_word;
+    xyz_engine_add(engine, XYZ_PART_SHM, &shm->part, handlers, XYZ_COUNT(handlers));
     xyz_fd_server_open(&shm->fd_server, address, engine->host.job_folder, &segment->life);
     xyz_cma_open(shm);
-    engine->handlers[XYZ_KIND_RING_OPEN] = xyz_shm_on_ring_open;
+    engine->wake_word = &segment->wake_word;
     engine->address.transports |= XYZ_TRANSPORT_SHM;
     engine->counters.shared_memory_bytes = xyz_segment_size(0);
-    return &shm->transport;
+    return true;
 }

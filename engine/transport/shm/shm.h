@@ -4,7 +4,8 @@
 
 #include "engine/core/engine.h"
 
-/* Fills in the engine's shared-memory address. Ends the job if no segment can be made. */
-xyz_transport_t *xyz_shm_open(xyz_engine_t *engine);
+/* Fills in the engine's shared-memory address. False if no segment can be made; the host has then
+ * been told. */
+bool xyz_shm_open(xyz_engine_t *engine);
 
 #endif

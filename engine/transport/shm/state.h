@@ -7,6 +7,8 @@
 #include "engine/transport/shm/fd_server.h"
 #include "engine/transport/shm/ring.h"
 
+enum { XYZ_KIND_RING_WRAP = XYZ_FIRST_KIND(XYZ_PART_SHM), XYZ_KIND_RING_OPEN, XYZ_KIND_CMA_HELP };
+
 #define XYZ_SHM_FRAGMENT (8 * XYZ_KIB)
 #define XYZ_SHM_FAR_FRAGMENT (16 * XYZ_KIB) /* each write past the cache ends in a slow fence */
 
@@ -54,8 +56,7 @@ typedef struct {
 } xyz_cma_t;
 
 typedef struct {
-    xyz_transport_t transport;
-    xyz_engine_t *engine;
+    xyz_part_t part;
     xyz_reader_t inbox;
     unsigned talker_count;
     xyz_shm_peer_t *talkers[XYZ_RINGS_MAX]; /* the peers with a ring here */
@@ -69,10 +70,16 @@ typedef struct {
 
 static inline xyz_shm_t *xyz_shm_of(const xyz_peer_t *peer)
 {
-    return XYZ_OWNER(peer->engine->shm, xyz_shm_t, transport);
+    return XYZ_OWNER(peer->engine->parts[XYZ_PART_SHM], xyz_shm_t, part);
 }
 
-/* shm.c */
+/* NULL unless one of the two has attached the other's segment. */
+XYZ_INLINE xyz_shm_peer_t *xyz_shm_state(const xyz_peer_t *peer)
+{
+    return peer->state[XYZ_PART_SHM];
+}
+
+/* peer.c */
 xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer);
 void xyz_shm_pair_up(xyz_shm_peer_t *state);
 
@@ -80,13 +87,14 @@ void xyz_shm_pair_up(xyz_shm_peer_t *state);
 bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message);
 
 /* receive.c */
-unsigned xyz_shm_poll(xyz_transport_t *transport);
+unsigned xyz_shm_poll(xyz_part_t *part);
 void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 
 /* cma.c */
 extern const xyz_mover_t xyz_cma_mover;
 void xyz_cma_open(xyz_shm_t *shm);
 unsigned xyz_cma_poll(xyz_shm_t *shm);
+void xyz_cma_on_help(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_cma_close(xyz_shm_t *shm);
 
 #endif

@@ -3,11 +3,11 @@
 
 #include <stdio.h>
 
-xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
+bool xyz_verbs_open(xyz_engine_t *engine)
 {
     snprintf(engine->address.port_text, sizeof(engine->address.port_text),
              "this xyz was built without rdma-core, for shared memory only");
-    return NULL;
+    return true;
 }
 
 bool xyz_ports_find(const xyz_engine_t *engine, xyz_candidates_t *all)

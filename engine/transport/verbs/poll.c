@@ -1,43 +1,53 @@
 /* Reading the rails' completion queues, and the tick. */
 #include "engine/base/system.h"
-#include "engine/observe/trace.h"
-#include "engine/transport/verbs/endpoint/endpoint.h"
+#include "engine/transport/verbs/state.h"
 
 #define POLL_BATCH 16
 #define POLLS_PER_LOOK 64 /* at the clock */
-#define SUSPECT_MILLISECONDS 500
-#define KERNEL_MICROSECONDS 100 /* the module wakes nobody */
 
-void xyz_verbs_fail_rail(xyz_verbs_t *verbs, xyz_rail_t *rail, const char *fault)
+/* The endpoint of the peer that a packet says it is from; NULL if that peer is lost. */
+XYZ_INLINE xyz_endpoint_t *sender_of(xyz_endpoints_t *all, const xyz_packet_t *packet)
 {
-    xyz_network_t *network = &verbs->network;
-    bool has_others = false;
-    rail->has_failed = true;
-    for (size_t i = 0; i < network->rail_count; i++) {
-        has_others |= !network->rails[i].has_failed;
+    xyz_endpoint_t *endpoint = all->last_sender;
+    if (XYZ_UNLIKELY(endpoint == NULL || endpoint->flow.peer->name != packet->source)) {
+        endpoint = all->last_sender =
+            xyz_endpoint_meet(xyz_peer_get(all->part.engine, packet->source));
     }
-    if (!has_others) {
-        char port[XYZ_PORT_TEXT];
-        xyz_describe_port(rail->port.device, rail->port.port, &rail->port.gid, port);
-        XYZ_FAIL(verbs->engine, "device failed", verbs->engine->address.host, port, fault);
-    }
-    for (size_t i = 0; i < verbs->slots.size; i++) {
-        const xyz_connection_slot_t *slot = verbs->slots.cells[i];
-        if (slot != NULL && slot->connection != NULL && slot->connection->rail == rail) {
-            xyz_slot_break(verbs, slot->connection, fault);
-        }
-    }
+    return endpoint;
 }
 
 XYZ_INLINE void take_packet(xyz_verbs_t *verbs, const xyz_receive_buffer_t *buffer,
                             const struct ibv_wc *completion)
 {
     const xyz_packet_t *packet = (const xyz_packet_t *)buffer->bytes;
+    xyz_endpoint_t *endpoint;
     /* A failed receive breaks its connection, and the packet comes again on the next. */
     if (XYZ_LIKELY(completion->status == IBV_WC_SUCCESS &&
-                   completion->byte_len >= sizeof(*packet))) {
-        xyz_flow_receive(&xyz_endpoint_from(verbs, packet)->flow, packet, completion->byte_len);
+                   completion->byte_len >= sizeof(*packet) &&
+                   (endpoint = sender_of(&verbs->endpoints, packet)) != NULL)) {
+        xyz_flow_receive_fast(&endpoint->flow, packet, completion->byte_len);
     }
+}
+
+XYZ_NOINLINE static void received_datagram(xyz_verbs_t *verbs, xyz_rail_t *rail,
+                                           xyz_receive_buffer_t *buffer,
+                                           const struct ibv_wc *completion)
+{
+    size_t length = 0;
+    const xyz_datagram_t *datagram =
+        xyz_ud_qp_received(&rail->datagrams, buffer, completion, &length);
+    xyz_endpoint_t *endpoint;
+    if (XYZ_LIKELY(datagram != NULL && length >= sizeof(*datagram) &&
+                   datagram->key == verbs->network.address->key &&
+                   (endpoint = sender_of(&verbs->endpoints, &datagram->packet)) != NULL)) {
+        if (XYZ_UNLIKELY(endpoint->state == XYZ_UNCONNECTED)) {
+            xyz_endpoint_attach(endpoint);
+        }
+        xyz_datagram_receive(endpoint, datagram, length);
+    } else if (datagram != NULL) {
+        verbs->endpoints.part.engine->counters.dropped_packets++;
+    }
+    xyz_ud_qp_repost(&rail->datagrams, buffer);
 }
 
 XYZ_NOINLINE static void received_on_connection(xyz_verbs_t *verbs, xyz_receive_buffer_t *buffer,
@@ -45,14 +55,14 @@ XYZ_NOINLINE static void received_on_connection(xyz_verbs_t *verbs, xyz_receive_
 {
     xyz_connection_t *connection = XYZ_OWNER(buffer->receive_pool, xyz_connection_t, receive_pool);
     if (completion->status != IBV_WC_SUCCESS) {
-        xyz_slot_break(verbs, connection, ibv_wc_status_str(completion->status));
+        xyz_slots_break(&verbs->endpoints.slots, connection, ibv_wc_status_str(completion->status));
         return;
     }
     connection->is_up = true;
     take_packet(verbs, buffer, completion);
     if (connection->state <= XYZ_LIVE && connection->fault == NULL &&
         xyz_receive_pool_repost(buffer) != 0) {
-        xyz_slot_break(verbs, connection, "the device refuses a receive buffer");
+        xyz_slots_break(&verbs->endpoints.slots, connection, "the device refuses a receive buffer");
     }
 }
 
@@ -61,7 +71,7 @@ XYZ_INLINE void completed(xyz_verbs_t *verbs, xyz_rail_t *rail, const struct ibv
     unsigned work = completion->wr_id & XYZ_WORK_MASK;
 
     if (work != XYZ_WORK_RECEIVE) {
-        xyz_connected_completed(verbs, completion);
+        xyz_connected_completed(&verbs->endpoints, completion);
         return;
     }
     xyz_receive_buffer_t *buffer = xyz_receive_buffer_of(completion->wr_id);
@@ -71,10 +81,10 @@ XYZ_INLINE void completed(xyz_verbs_t *verbs, xyz_rail_t *rail, const struct ibv
     if (XYZ_LIKELY(buffer->receive_pool->kind == XYZ_POOL_OF_SRQ)) {
         take_packet(verbs, buffer, completion);
         if (XYZ_UNLIKELY(xyz_receive_pool_repost(buffer) != 0)) {
-            xyz_verbs_fail_rail(verbs, rail, "it refuses a receive buffer");
+            xyz_endpoints_fail_rail(&verbs->endpoints, rail, "it refuses a receive buffer");
         }
     } else if (buffer->receive_pool->kind == XYZ_POOL_OF_UD_QP) {
-        xyz_datagram_received(verbs, rail, buffer, completion);
+        received_datagram(verbs, rail, buffer, completion);
     } else {
         received_on_connection(verbs, buffer, completion);
     }
@@ -88,18 +98,18 @@ XYZ_INLINE unsigned poll_rail(xyz_verbs_t *verbs, xyz_rail_t *rail, bool is_trac
     int count = is_timed ? xyz_rail_poll_timed(rail, POLL_BATCH, completions, times)
                          : ibv_poll_cq(rail->cq, POLL_BATCH, completions);
     if (XYZ_UNLIKELY(count < 0)) {
-        xyz_verbs_fail_rail(verbs, rail, "its completion queue cannot be read");
+        xyz_endpoints_fail_rail(&verbs->endpoints, rail, "its completion queue cannot be read");
         return 0;
     }
     for (int i = 0; i < count; i++) {
         if (is_traced) {
-            xyz_trace_completion(verbs->engine, is_timed ? times[i] : 0,
+            xyz_trace_completion(verbs->endpoints.part.engine->trace, is_timed ? times[i] : 0,
                                  (completions[i].wr_id & XYZ_WORK_MASK) != XYZ_WORK_RECEIVE);
         }
         completed(verbs, rail, &completions[i]);
     }
     if (is_traced) {
-        xyz_trace_completion(verbs->engine, 0, false);
+        xyz_trace_completion(verbs->endpoints.part.engine->trace, 0, false);
     }
     return (unsigned)count;
 }
@@ -111,8 +121,9 @@ static unsigned poll_all(xyz_verbs_t *verbs)
     unsigned events = 0;
     verbs->is_behind = false;
     for (xyz_rail_t *rail = network->rails; rail < network->rails + network->rail_count; rail++) {
-        unsigned count =
-            rail->has_failed ? 0 : poll_rail(verbs, rail, verbs->engine->trace != NULL);
+        unsigned count = rail->has_failed
+                             ? 0
+                             : poll_rail(verbs, rail, verbs->endpoints.part.engine->trace != NULL);
         if (count != 0) {
             rail->is_used = true;
         }
@@ -121,7 +132,8 @@ static unsigned poll_all(xyz_verbs_t *verbs)
         }
         if (rail->datagrams.is_stopped && count < POLL_BATCH && !rail->has_failed &&
             !xyz_ud_qp_restart(&rail->datagrams)) {
-            xyz_verbs_fail_rail(verbs, rail, "its datagram queue pair cannot be restarted");
+            xyz_endpoints_fail_rail(&verbs->endpoints, rail,
+                                    "its datagram queue pair cannot be restarted");
         }
         verbs->is_behind |= count == POLL_BATCH;
         events += count;
@@ -132,26 +144,32 @@ static unsigned poll_all(xyz_verbs_t *verbs)
 XYZ_RARE static unsigned tick(xyz_verbs_t *verbs)
 {
     uint64_t now = xyz_milliseconds();
-    if (now - verbs->now < XYZ_TICK_MILLISECONDS && !verbs->has_slept) {
+    if (now - verbs->endpoints.now < XYZ_TICK_MILLISECONDS && !verbs->has_slept) {
         return 0;
     }
     verbs->has_slept = false;
     unsigned events = poll_all(verbs);
-    if (now - verbs->now < XYZ_TICK_MILLISECONDS) {
+    if (now - verbs->endpoints.now < XYZ_TICK_MILLISECONDS) {
         return events;
     }
-    verbs->now = now;
+    verbs->endpoints.now = now;
     verbs->ticks++;
     verbs->service.idle_ticks += !verbs->is_behind;
-    verbs->engine->counters.dropped_packets += atomic_exchange(&verbs->service.dropped, 0);
+    verbs->endpoints.part.engine->counters.dropped_packets +=
+        atomic_exchange(&verbs->service.dropped, 0);
     if (verbs->service.is_out_of_memory) {
-        xyz_fail_no_memory(verbs->engine);
+        xyz_fail_no_memory(verbs->endpoints.part.engine);
     }
-    xyz_slots_tick(verbs);
-    xyz_flows_tick(&verbs->flows);
+    if (verbs->ticks % XYZ_XRC_LOOK_TICKS == 0) {
+        xyz_slots_unblock_xrc(&verbs->endpoints.slots);
+    }
+    if (!verbs->is_behind) {
+        xyz_slots_bury(&verbs->endpoints.slots, now);
+    }
+    xyz_flows_tick(&verbs->endpoints.flows);
     if (now >= verbs->next_suspicion) {
-        verbs->next_suspicion = now + SUSPECT_MILLISECONDS;
-        xyz_watch_suspect_next(verbs);
+        verbs->next_suspicion = now + XYZ_SUSPECT_EVERY_MS;
+        xyz_watch_suspect_next(&verbs->endpoints);
     }
     return events;
 }
@@ -161,11 +179,8 @@ XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, bool is_traced)
     xyz_network_t *network = &verbs->network;
     unsigned events = 0;
     if (XYZ_UNLIKELY(atomic_load_explicit(&verbs->service.has_notices, memory_order_relaxed))) {
-        xyz_slots_take_notices(verbs);
+        xyz_endpoints_take_notices(&verbs->endpoints);
         events++;
-    }
-    if (XYZ_UNLIKELY(verbs->kernel.posted != verbs->kernel.seen)) {
-        events += xyz_rdma_poll_kernel(verbs);
     }
     /* A job that stays on its node does not pay for polling the card. */
     xyz_rail_t *rail = network->rails;
@@ -174,22 +189,23 @@ XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, bool is_traced)
             events += poll_rail(verbs, rail, is_traced);
         }
     }
-    return XYZ_UNLIKELY(++verbs->polls % POLLS_PER_LOOK == 0) ? events + tick(verbs) : events;
+    return XYZ_UNLIKELY(++verbs->endpoints.polls % POLLS_PER_LOOK == 0) ? events + tick(verbs)
+                                                                        : events;
 }
 
-unsigned xyz_verbs_poll(xyz_transport_t *transport)
+unsigned xyz_verbs_poll(xyz_part_t *part)
 {
-    return poll_used(xyz_verbs_of(transport), false);
+    return poll_used(xyz_verbs_of(part), false);
 }
 
-unsigned xyz_verbs_poll_traced(xyz_transport_t *transport)
+unsigned xyz_verbs_poll_traced(xyz_part_t *part)
 {
-    return poll_used(xyz_verbs_of(transport), true);
+    return poll_used(xyz_verbs_of(part), true);
 }
 
-unsigned xyz_verbs_arm(xyz_transport_t *transport)
+unsigned xyz_verbs_arm(xyz_part_t *part)
 {
-    xyz_verbs_t *verbs = xyz_verbs_of(transport);
+    xyz_verbs_t *verbs = xyz_verbs_of(part);
     xyz_network_t *network = &verbs->network;
     for (xyz_rail_t *rail = network->rails; rail < network->rails + network->rail_count; rail++) {
         if (!rail->has_failed) {
@@ -197,11 +213,9 @@ unsigned xyz_verbs_arm(xyz_transport_t *transport)
         }
     }
     verbs->has_slept = true;
-    verbs->polls = POLLS_PER_LOOK - 1;
-    if (verbs->kernel.posted != verbs->kernel.seen) {
-        return KERNEL_MICROSECONDS;
-    }
-    return verbs->flows.active.first != NULL || verbs->ending.first != NULL
+    verbs->endpoints.polls = POLLS_PER_LOOK - 1;
+    return verbs->endpoints.flows.active.first != NULL ||
+                   verbs->endpoints.slots.ending.first != NULL
                ? XYZ_TICK_MILLISECONDS * 1000
                : UINT32_MAX;
 }

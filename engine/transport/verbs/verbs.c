@@ -1,72 +1,74 @@
 #include "engine/transport/verbs/verbs.h"
 
 #include "engine/base/system.h"
-#include "engine/transport/verbs/endpoint/endpoint.h"
+#include "engine/transport/verbs/state.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-static bool reach(xyz_transport_t *transport, xyz_peer_t *peer, const xyz_address_t *address)
+static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address)
 {
-    xyz_verbs_t *verbs = xyz_verbs_of(transport);
-    if (xyz_endpoint_create(verbs, peer, address, false) == NULL) {
+    if (xyz_endpoint_create(&xyz_verbs_of(part)->endpoints, peer, address, false) == NULL) {
         return false;
     }
     peer->fragment = XYZ_FLOW_FRAGMENT;
-    peer->mover = verbs->engine->config.rendezvous != XYZ_RENDEZVOUS_COPY ? &xyz_rdma_mover : NULL;
+    peer->mover = part->engine->config.rendezvous != XYZ_RENDEZVOUS_COPY ? &xyz_rdma_mover : NULL;
     return true;
 }
 
-static void describe(xyz_transport_t *transport, const xyz_peer_t *peer, FILE *out)
+void xyz_verbs_describe_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEXT],
+                             char here[XYZ_PORT_TEXT], char there[XYZ_PORT_TEXT])
 {
-    (void)transport;
-    if (peer->flow == NULL) {
-        fputs(peer->rest.ah != NULL ? "; ud, at rest" : "", out);
-        return;
-    }
-    const xyz_flow_t *flow = peer->flow;
-    const xyz_endpoint_t *endpoint = xyz_endpoint_of(peer->flow);
-    char name[XYZ_TRANSPORTS_TEXT];
-    xyz_transports_text(endpoint->transport, name);
-    fprintf(out,
-            "; %s%s, %u packets sent, %u unacknowledged, %u resent, %u received, %u RDMA under way",
-            name,
-            flow->closed                                           ? " (it has finalized)"
-            : endpoint->connection != NULL || endpoint->ah != NULL ? ""
-                                                                   : " (not connected)",
-            flow->next, xyz_flow_unacked(flow), flow->resends, flow->expected, endpoint->pieces);
-    if (endpoint->watch.progress_time != 0) {
-        fprintf(out, ", last progress %" PRIu64 " ms ago",
-                xyz_milliseconds() - endpoint->watch.progress_time);
-    }
-    if (endpoint->watch.no_reply_ms != 0) {
-        fprintf(out, ", no reply for %u ms", endpoint->watch.no_reply_ms);
-    }
-    if (endpoint->fault != NULL) {
-        fprintf(out, ", last fault: %s", endpoint->fault);
+    xyz_endpoint_t *endpoint = xyz_endpoint_wake(peer);
+    if (endpoint != NULL) {
+        xyz_transports_text(endpoint->transport, transport);
+        xyz_path_describe(xyz_endpoint_path(endpoint), here, there);
     }
 }
 
-static void close_transport(xyz_transport_t *transport)
+static void close_part(xyz_part_t *part)
 {
-    xyz_verbs_t *verbs = xyz_verbs_of(transport);
-    xyz_kernel_close(&verbs->kernel);
-    xyz_map_clear(&verbs->kernel_faults);
+    xyz_verbs_t *verbs = xyz_verbs_of(part);
+    xyz_rdma_close(&verbs->rdma);
     xyz_service_stop(&verbs->service);
-    xyz_slots_close(verbs);
+    xyz_slots_close(&verbs->endpoints.slots);
     xyz_service_close(&verbs->service);
-    for (size_t i = 0; i < verbs->network.rail_count; i++) { /* before the paths that they name */
+    for (size_t i = 0; i < verbs->network.rail_count; i++) { /* before the address handles */
         xyz_ud_qp_close(&verbs->network.rails[i].datagrams);
     }
-    xyz_endpoints_close(verbs);
-    verbs->engine->host.unpin_all(verbs->engine->host.context);
-    xyz_flows_close(&verbs->flows);
+    xyz_endpoints_close(&verbs->endpoints);
+    part->engine->host.unpin_all(part->engine->host.context);
+    xyz_flows_close(&verbs->endpoints.flows);
     xyz_network_close(&verbs->network);
     free(verbs);
 }
 
-xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
+static void open_endpoints(xyz_verbs_t *verbs, xyz_engine_t *engine)
+{
+    xyz_endpoints_t *all = &verbs->endpoints;
+    *all = (xyz_endpoints_t){
+        .part = {.reach = reach,
+                 .poll = engine->trace != NULL ? xyz_verbs_poll_traced : xyz_verbs_poll,
+                 .arm = xyz_verbs_arm,
+                 .flushed = xyz_endpoint_is_flushed,
+                 .end_peer = xyz_endpoint_end_peer,
+                 .describe = xyz_endpoint_describe,
+                 .recount = xyz_endpoint_recount,
+                 .drained = xyz_endpoints_are_drained,
+                 .close = close_part},
+        .network = &verbs->network,
+        .slots = {.engine = engine,
+                  .service = &verbs->service,
+                  .flows = &all->flows,
+                  .tell = xyz_endpoint_on_connection},
+        .seek_lane = xyz_watch_seek_lane,
+        .now = xyz_milliseconds()};
+    xyz_flows_open(&all->flows, engine, xyz_watch_tick, verbs->network.send_pool.memory,
+                   verbs->network.budget.send_buffers);
+    xyz_engine_add(engine, XYZ_PART_VERBS, &all->part, NULL, 0);
+}
+
+bool xyz_verbs_open(xyz_engine_t *engine)
 {
     xyz_address_t *address = &engine->address;
     xyz_verbs_t *verbs = xyz_alloc_zeros(engine, sizeof(*verbs));
@@ -74,7 +76,7 @@ xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
 
     if (!xyz_network_open(network, engine)) {
         free(verbs);
-        return NULL;
+        return true;
     }
     if (!xyz_service_start(&verbs->service, network, engine->wake_word)) {
         snprintf(address->port_text, sizeof(address->port_text), "%s cannot be called: %s",
@@ -84,27 +86,13 @@ xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine)
                      : strerror(errno));
         xyz_network_close(network);
         free(verbs);
-        return NULL;
+        return true;
     }
-    verbs->transport =
-        (xyz_transport_t){.reach = reach,
-                          .poll = engine->trace != NULL ? xyz_verbs_poll_traced : xyz_verbs_poll,
-                          .flushed = xyz_verbs_flushed,
-                          .drained = xyz_verbs_drained,
-                          .close = close_transport,
-                          .arm = xyz_verbs_arm,
-                          .describe = describe};
-    verbs->engine = engine;
-    verbs->now = xyz_milliseconds();
     for (size_t i = 0; i < network->rail_count; i++) {
         address->transports |= network->rails[i].address->transports;
     }
     engine->counters.rails = network->rail_count;
     engine->counters.pool_bytes = xyz_network_pool_bytes(network);
-    xyz_flows_open(&verbs->flows, engine, xyz_watch_tick, network->send_pool.memory,
-                   network->budget.send_buffers);
-    xyz_memory_open(verbs);
-    xyz_rdma_open(verbs);
-    xyz_kernel_open(&verbs->kernel, engine, network->budget.user_bytes / 2);
-    return &verbs->transport;
+    open_endpoints(verbs, engine);
+    return xyz_rdma_open(&verbs->rdma, engine, network);
 }

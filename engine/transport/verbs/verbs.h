@@ -4,14 +4,12 @@
 
 #include "engine/core/peer.h"
 #include "engine/transport/verbs/device/choice.h"
+#include "engine/transport/verbs/device/plan.h"
 
-/* Fills in the engine's network address. Without a usable port, returns NULL and leaves the reason
- * in the address's port_text. */
-xyz_transport_t *xyz_verbs_open(xyz_engine_t *engine);
-
-/* What ports this node has; the caller frees all->items. False if there are devices, but none that
- * can be opened. */
-bool xyz_ports_find(const xyz_engine_t *engine, xyz_candidates_t *all);
+/* Fills in the engine's network address. Without a usable port it adds no part, and leaves the
+ * reason in the address's port_text. False if the engine cannot start; the host has then been told.
+ */
+bool xyz_verbs_open(xyz_engine_t *engine);
 
 /* Names the lane that a peer has, and its two ports. Changes nothing unless it is a verbs lane. */
 void xyz_verbs_describe_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEXT],

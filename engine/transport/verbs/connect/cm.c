@@ -27,6 +27,7 @@ typedef struct {
     uint8_t window;
     uint8_t is_optional;
 } note_t;
+XYZ_WIRE_SIZE(note_t, 32);
 
 typedef struct connection_request connection_request_t;
 

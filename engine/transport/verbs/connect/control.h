@@ -25,6 +25,7 @@ typedef struct {
     xyz_end_t end;   /* the sender's; all zeros until it has a queue pair */
     uint64_t slot;   /* XRC: the caller's */
 } xyz_hello_t;
+XYZ_WIRE_SIZE(xyz_hello_t, 144);
 
 /* A rank's end of the connections on one slot, or its hold on an XRC target. */
 typedef struct {
@@ -61,7 +62,8 @@ bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route)
 bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *hello);
 void xyz_control_close(xyz_service_t *service);
 
-/* hello.c. The request, moved on to that epoch if it was at an earlier one; NULL without memory. */
+/* request.c. The request, moved on to that epoch if it was at an earlier one; NULL without memory.
+ */
 xyz_connection_request_t *xyz_request_at(xyz_service_t *service, uint64_t key, uint32_t epoch);
 
 /* Gives it a connection, unless it has had one in this epoch. Returns an errno value. */
@@ -72,8 +74,11 @@ int xyz_request_prepare(xyz_service_t *service, xyz_connection_request_t *reques
 void xyz_request_connect(xyz_service_t *service, xyz_connection_request_t *request,
                          const xyz_route_t *route, xyz_end_t other);
 
+/* Gives up its hold on an XRC target; and the second, all that it has of this epoch. */
+void xyz_request_let_go(xyz_connection_request_t *request, bool is_broken);
+void xyz_request_withdraw(xyz_connection_request_t *request, bool is_replaced);
+
 /* hello_xrc.c */
-void xyz_xrc_let_go(xyz_connection_request_t *request, bool is_broken);
 void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call);
 void xyz_xrc_hear(xyz_service_t *service, const xyz_hello_t *hello);
 

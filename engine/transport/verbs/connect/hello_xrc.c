@@ -64,20 +64,6 @@ static struct ibv_qp *open_target(const xyz_rail_t *rail, uint32_t number)
     return ibv_open_qp(rail->context, &wanted);
 }
 
-/* The mlx5 provider crashes on destroying a handle that it has only opened, since rdma-core 40. So
- * those are left for the closing of the device to release. */
-void xyz_xrc_let_go(xyz_connection_request_t *request, bool is_broken)
-{
-    if (request->held != NULL && request->is_maker) {
-        if (is_broken) { /* a packet that was cut off holds a rank's receive buffer */
-            ibv_modify_qp(request->held, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
-                          IBV_QP_STATE);
-        }
-        ibv_destroy_qp(request->held);
-    }
-    request->held = NULL;
-}
-
 /* The answer names the target that we hold, or none. */
 static void join(xyz_service_t *service, const xyz_hello_t *hello)
 {
@@ -90,7 +76,8 @@ static void join(xyz_service_t *service, const xyz_hello_t *hello)
     }
     rail->is_used = true;
     if (request->held != NULL && hello->target != 0 && hello->target != request->held->qp_num) {
-        xyz_xrc_let_go(request, false); /* the caller gave up waiting, and took another rank's */
+        xyz_request_let_go(request,
+                           false); /* the caller gave up waiting, and took another rank's */
     }
     if (request->held == NULL) {
         request->is_maker = hello->target == 0;

@@ -68,6 +68,7 @@ bool xyz_service_start(xyz_service_t *service, xyz_network_t *network, _Atomic u
 void xyz_service_stop(xyz_service_t *service);
 void xyz_service_close(xyz_service_t *service);
 
+/* mailbox.c */
 void xyz_service_call(xyz_service_t *service, const xyz_call_t *call);
 
 /* The caller frees each. */

@@ -5,7 +5,9 @@
 #include "engine/core/config.h"
 #include "engine/transport/verbs/device/route.h"
 
-/* One way onto a fabric: a port with one of its GIDs. */
+struct xyz_engine;
+
+/* A port with one of its GIDs, which a rank might use. */
 typedef struct {
     char device[64];
     char interface[16]; /* empty on InfiniBand */
@@ -51,5 +53,9 @@ size_t xyz_choose_ports(const xyz_candidates_t *all, unsigned node_rank,
 /* The addresses to publish: one for each subnet of each port, as far as there is room. */
 size_t xyz_choose_gids(const xyz_candidates_t *all, const xyz_candidate_t *const *ports,
                        size_t port_count, xyz_gid_t gids[XYZ_GIDS]);
+
+/* ports.c. What ports this node has; the caller frees all->items. False if there are devices, but
+ * none that can be opened. */
+bool xyz_ports_find(const struct xyz_engine *engine, xyz_candidates_t *all);
 
 #endif

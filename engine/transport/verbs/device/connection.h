@@ -6,41 +6,54 @@
 
 #include "engine/transport/verbs/device/qp.h"
 
+/* An RDMA operation that has been posted. `finished` is called when the card is done with it. */
+typedef struct xyz_posted_rdma {
+    xyz_node_t node;
+    void (*finished)(struct xyz_posted_rdma *rdma, bool has_moved);
+} xyz_posted_rdma_t;
+
+typedef enum {
+    XYZ_NEW,     /* the engine has not heard of it yet */
+    XYZ_LIVE,    /* it is its slot's current connection */
+    XYZ_STOPPED, /* after any fault; the card may still read what was posted */
+    XYZ_DRAINED, /* the card is done with all that was posted */
+    XYZ_CLOSED,  /* its queue pair is gone, so it holds no receive buffer either */
+} xyz_connection_state_t;
+
 typedef struct xyz_connection {
     /* Constant. */
     xyz_rail_t *rail;
-    uint64_t slot; /* see xyz_slot_key */
-    uint32_t epoch;
-    bool is_xrc; /* XRC: it serves a whole node */
+    uint64_t slot;  /* see xyz_slot_key */
+    uint32_t epoch; /* numbers the connections of one slot */
+    bool is_xrc;    /* it serves all ranks of a node */
     bool has_own_queue;
     struct xyz_place *place; /* in the budget, if its slot took that for this connection */
     struct ibv_qp *qp;
 
-    uint32_t posted;    /* requests, ever */
-    uint32_t completed; /* of those, how many are known to have left the send queue */
-    uint32_t signalled; /* `posted` as it was at the last that asked for a completion */
-    uint8_t signals;    /* how many did; at most XYZ_SEND_DEPTH are outstanding */
-    uint8_t signals_seen;
-    uint8_t marks[XYZ_SEND_DEPTH]; /* the low bits of `posted` at each */
-    xyz_queue_t copies;            /* borrowed buffers, in the order of posting */
-    xyz_queue_t pieces;            /* RDMA operations, likewise */
+    uint32_t posted;               /* work requests, ever */
+    uint32_t completed;            /* how many are known to have left the send queue */
+    uint32_t signalled;            /* `posted`, as of the last one that asked for a completion */
+    uint8_t signals;               /* requests that have asked for a completion, modulo 256 */
+    uint8_t signals_seen;          /* completions that have come, modulo 256 */
+    uint8_t marks[XYZ_SEND_DEPTH]; /* the low bits of `posted` at each outstanding signal */
+    xyz_queue_t copies;            /* send buffers that it has borrowed, in the order of posting */
+    xyz_queue_t pieces;            /* xyz_posted_rdma_t, in the order of posting */
 
-    /* New until the engine has heard of it; stopped on any fault; drained once the card is done
-     * with all that was posted; closed once it cannot hold a receive buffer either. */
-    enum { XYZ_NEW, XYZ_LIVE, XYZ_STOPPED, XYZ_DRAINED, XYZ_CLOSED } state;
-    bool is_aborted;         /* it is handed over only to be ended */
-    bool is_up;              /* the other end can receive */
-    const char *fault;       /* why it has stopped, or must when it is no longer new */
-    uint64_t since;          /* in milliseconds, it has been stopped */
-    uint32_t seen_completed; /* these two notice that a shared one is blocked */
-    unsigned stuck_looks;
+    xyz_connection_state_t state;
+    bool is_aborted;   /* it never came about, and is handed over only to be ended */
+    bool is_up;        /* the other end can receive */
+    const char *fault; /* one that was seen while it was new */
+    uint64_t stopped_at_ms;
+    uint32_t seen_completed; /* XRC: `completed` at the last look */
+    unsigned stuck_looks;    /* XRC: looks in a row at which nothing had completed */
     xyz_node_t node;
 
-    xyz_receive_pool_t receive_pool; /* its own receive queue */
+    xyz_receive_pool_t receive_pool; /* if it has its own receive queue */
     xyz_pool_t headers; /* for lone acknowledgements, if the card cannot send them inline */
 } xyz_connection_t;
 
-/* Names the succession of connections on one route; for XRC, on all routes to one domain. */
+/* Names a connection slot: the succession of connections on one route, or for XRC, on all routes to
+ * one domain. */
 uint64_t xyz_slot_key(const xyz_route_t *route, unsigned transport);
 
 /* With its receives posted. NULL, with errno set, on failure or past the budget. A slot takes its
@@ -74,6 +87,7 @@ static inline void xyz_connection_prepare(xyz_connection_t *connection, struct i
         work == XYZ_WORK_SEND) {
         work = XYZ_WORK_SIGNALLED;
     }
+    assert(connection->posted - connection->completed <= connection->rail->depth);
     request->wr_id = (uintptr_t)connection | work;
     if (work != XYZ_WORK_SEND) {
         request->send_flags |= IBV_SEND_SIGNALED;
@@ -86,6 +100,7 @@ static inline void xyz_connection_prepare(xyz_connection_t *connection, struct i
 /* Takes the good completion of a signalled request. */
 static inline void xyz_connection_advance(xyz_connection_t *connection)
 {
+    assert(connection->signals != connection->signals_seen);
     uint8_t mark = connection->marks[connection->signals_seen++ % XYZ_SEND_DEPTH];
     connection->completed += (uint8_t)(mark - connection->completed);
     connection->rail->completions--;

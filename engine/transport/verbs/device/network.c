@@ -79,15 +79,33 @@ static void open_best(xyz_network_t *network, xyz_engine_t *engine, xyz_candidat
         (uint32_t)xyz_choose_gids(all, ports, network->rail_count, network->address->gids);
 }
 
+static void log_rails(const xyz_network_t *network, xyz_engine_t *engine)
+{
+    for (const xyz_rail_t *rail = network->rails; rail < network->rails + network->rail_count;
+         rail++) {
+        char port[XYZ_PORT_TEXT];
+        char transports[XYZ_TRANSPORTS_TEXT];
+        xyz_describe_port(rail->port.device, rail->port.port, &rail->port.gid, port);
+        xyz_transports_text(rail->address->transports, transports);
+        XYZ_LOG(engine, XYZ_LOG_START, "rail %u is %s: %g Gb/s, MTU %u, %u bytes inline, offers %s",
+                rail->index, port, rail->address->speed / 2.0, 128U << rail->address->mtu,
+                rail->inline_max, transports);
+    }
+    XYZ_LOG(engine, XYZ_LOG_START,
+            "budget: %u connections, %zu KiB of buffers, %zu KiB of the program's memory pinned",
+            network->shape.max_qps, xyz_network_pool_bytes(network) / XYZ_KIB,
+            network->budget.user_bytes / XYZ_KIB);
+}
+
 bool xyz_network_open(xyz_network_t *network, xyz_engine_t *engine)
 {
     xyz_candidates_t all;
-    *network =
-        (xyz_network_t){.config = &engine->config,
-                        .name = engine->host.name,
-                        .address = &engine->address.network,
-                        .shape = xyz_job_shape(engine->host.job_ranks, engine->host.node_ranks,
-                                               engine->shm != NULL, engine->config.max_qps)};
+    *network = (xyz_network_t){
+        .config = &engine->config,
+        .name = engine->host.name,
+        .address = &engine->address.network,
+        .shape = xyz_job_shape(engine->host.job_ranks, engine->host.node_ranks,
+                               engine->parts[XYZ_PART_SHM] != NULL, engine->config.max_qps)};
     /* Before Linux 5.12, a fork takes registered pages from the parent unless they are marked.
      * Once an Intel card has been opened, it is too late to ask for that. */
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
@@ -111,6 +129,7 @@ bool xyz_network_open(xyz_network_t *network, xyz_engine_t *engine)
     network->address->piece = (uint32_t)network->budget.piece;
     xyz_describe_port(network->rails[0].port.device, network->rails[0].port.port,
                       &network->address->gids[0], engine->address.port_text);
+    log_rails(network, engine);
     return true;
 }
 

@@ -3,10 +3,11 @@
 #ifndef XYZ_VERBS_DEVICE_NETWORK_H
 #define XYZ_VERBS_DEVICE_NETWORK_H
 
+#include "engine/core/log.h"
+#include "engine/transport/verbs/device/packet.h"
 #include "engine/transport/verbs/device/plan.h"
 #include "engine/transport/verbs/device/ports.h"
 #include "engine/transport/verbs/device/ud_qp.h"
-#include "engine/transport/verbs/reliable/flow.h"
 
 #define XYZ_SEND_DEPTH 128 /* requests that a connection may have posted and not seen completed */
 #define XYZ_SPARE_SENDS 2  /* besides those: the greeting, and the marker of a drain */
@@ -79,7 +80,7 @@ static inline xyz_rail_t *xyz_route_rail(xyz_network_t *network, const xyz_route
 const char *xyz_rail_open(xyz_rail_t *rail, xyz_engine_t *engine);
 void xyz_rail_close(xyz_rail_t *rail);
 
-/* address.c. False while our end's address is gone. */
+/* ah.c. False while our end's address is gone. */
 bool xyz_rail_ah_attr(const xyz_rail_t *rail, const xyz_gid_t *from, uint16_t lid,
                       const xyz_gid_t *to, struct ibv_ah_attr *address);
 bool xyz_route_ah_attr(xyz_network_t *network, const xyz_route_t *route,

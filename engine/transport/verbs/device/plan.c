@@ -1,6 +1,6 @@
 #include "engine/transport/verbs/device/plan.h"
 
-#include "engine/transport/verbs/reliable/flow.h"
+#include "engine/transport/verbs/device/packet.h"
 
 #define BUFFERS_MAX 512
 #define PIECE_MAX (4 * XYZ_MIB)

@@ -2,7 +2,8 @@
 #ifndef XYZ_VERBS_DEVICE_PORTS_H
 #define XYZ_VERBS_DEVICE_PORTS_H
 
-#include "engine/transport/verbs/verbs.h"
+#include "engine/core/engine.h"
+#include "engine/transport/verbs/device/choice.h"
 
 #include <infiniband/verbs.h>
 

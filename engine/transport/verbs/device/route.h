@@ -16,6 +16,7 @@ typedef struct {
     uint8_t here; /* places in the two ranks' lists of GIDs */
     uint8_t there;
 } xyz_route_t;
+XYZ_WIRE_SIZE(xyz_route_t, 104);
 
 /* The likeliest first. Both ranks arrive at the same list. */
 size_t xyz_choose_routes(xyz_name_t own_name, const xyz_network_address_t *own, xyz_name_t name,

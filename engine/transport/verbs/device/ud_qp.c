@@ -73,6 +73,7 @@ bool xyz_ud_qp_restart(xyz_ud_qp_t *ud)
 bool xyz_ud_qp_send(xyz_ud_qp_t *ud, struct ibv_ah *ah, uint32_t qp, size_t length)
 {
     struct ibv_sge memory = {(uintptr_t)xyz_ud_qp_buffer(ud), (uint32_t)length, ud->ring.mr->lkey};
+    assert(ud->posted - ud->completed < ud->sends && length <= ud->size);
     bool signalled = ++ud->posted - ud->signalled >= ud->signal_every;
     struct ibv_send_wr request = {.wr_id = (uint64_t)ud->posted << 32 | ud->receive_pool.generation,
                                   .sg_list = &memory,

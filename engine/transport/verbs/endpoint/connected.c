@@ -13,7 +13,7 @@ XYZ_INLINE void post_request(xyz_endpoint_t *endpoint, struct ibv_send_wr *reque
     request->qp_type.xrc.remote_srqn = endpoint->srq;
     xyz_connection_prepare(connection, request, work);
     endpoint->last_posted = connection->posted;
-    xyz_connected_post(endpoint->verbs, connection, request);
+    xyz_slots_post(&endpoint->all->slots, connection, request);
 }
 
 XYZ_INLINE void post_memory(xyz_endpoint_t *endpoint, struct ibv_sge memory, unsigned work)
@@ -37,7 +37,7 @@ XYZ_INLINE void post_pooled(xyz_endpoint_t *endpoint, const void *packet, size_t
     post_memory(endpoint, (struct ibv_sge){(uintptr_t)packet, (uint32_t)length, key}, work);
 }
 
-/* A goodbye must be known to have left, and a shared connection to be moving. */
+/* A goodbye must be known to have left, and an XRC connection to be moving. */
 XYZ_NOINLINE static void post_header(xyz_endpoint_t *endpoint, const xyz_packet_t *packet)
 {
     const xyz_connection_t *connection = endpoint->connection;
@@ -64,16 +64,16 @@ static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 }
 
 /* What most messages are: short and plain, on a lane with room. */
-bool xyz_connected_send(xyz_peer_t *peer, xyz_message_t *message)
+bool xyz_connected_send_fast(xyz_peer_t *peer, xyz_message_t *message)
 {
-    xyz_flow_t *flow = peer->flow;
+    xyz_flow_t *flow = &((xyz_endpoint_t *)peer->state[XYZ_PART_VERBS])->flow;
     xyz_message_t part = *message;
     unsigned window = xyz_flow_window(flow);
     if (XYZ_UNLIKELY(!flow->is_plain || flow->unposted != NULL ||
                      xyz_flow_unacked(flow) >= window || part.head_length > XYZ_COPY_SHORT ||
                      part.body.length > XYZ_COPY_SHORT || part.body.layout != NULL ||
                      room(flow) == 0)) {
-        return xyz_flow_send(peer, message);
+        return xyz_flow_send(flow, message);
     }
     const xyz_kept_t *kept = xyz_flow_keep_in_pool(flow, &part, XYZ_PACKET_DATA, window);
     xyz_flow_activate(flow);
@@ -96,16 +96,16 @@ static bool post_copy(xyz_flow_t *flow, const xyz_packet_t *packet, size_t lengt
 
 static void ack_when_able(xyz_flow_t *flow)
 {
-    xyz_endpoint_of(flow)->verbs->owes_acks = true;
+    xyz_endpoint_of(flow)->all->owes_acks = true;
 }
 
-XYZ_RARE static void send_owed_acks(xyz_verbs_t *verbs)
+XYZ_RARE static void send_owed_acks(xyz_endpoints_t *all)
 {
-    verbs->owes_acks = false;
-    for (xyz_node_t *node = verbs->flows.active.first; node != NULL; node = node->next) {
+    all->owes_acks = false;
+    for (xyz_node_t *node = all->flows.active.first; node != NULL; node = node->next) {
         xyz_flow_t *flow = XYZ_OWNER(node, xyz_flow_t, active);
         if (flow->is_plain && flow->ack_now && !xyz_flow_send_ack(flow, 0)) {
-            verbs->owes_acks = true;
+            all->owes_acks = true;
         }
     }
 }
@@ -113,14 +113,14 @@ XYZ_RARE static void send_owed_acks(xyz_verbs_t *verbs)
 /* The card's word frees a buffer, where an acknowledgement would need that peer to be in MPI. */
 static void reclaim(xyz_flow_t *starved)
 {
-    xyz_verbs_t *verbs = xyz_endpoint_of(starved)->verbs;
-    if (verbs->reclaimed_at == verbs->polls) {
+    xyz_endpoints_t *all = xyz_endpoint_of(starved)->all;
+    if (all->reclaimed_at == all->polls) {
         return;
     }
-    verbs->reclaimed_at = verbs->polls;
-    for (xyz_node_t *node = verbs->flows.active.first; node != NULL; node = node->next) {
+    all->reclaimed_at = all->polls;
+    for (xyz_node_t *node = all->flows.active.first; node != NULL; node = node->next) {
         xyz_flow_t *flow = XYZ_OWNER(node, xyz_flow_t, active);
-        if (flow->pooled != 0 && xyz_endpoint_of(flow)->connection != NULL &&
+        if (flow->pooled != 0 && xyz_endpoint_of(flow)->state == XYZ_CONNECTED &&
             xyz_connected_has_sent(xyz_endpoint_of(flow))) {
             xyz_flow_spill(flow);
         }
@@ -133,7 +133,6 @@ const xyz_flow_ops_t xyz_connected_ops = {.room = room,
                                           .ack_when_able = ack_when_able,
                                           .reclaim = reclaim};
 
-/* A write of nothing, which takes none of the peer's buffers. */
 bool xyz_connected_mark(xyz_endpoint_t *endpoint)
 {
     struct ibv_send_wr marker = {.opcode = IBV_WR_RDMA_WRITE};
@@ -157,23 +156,24 @@ bool xyz_connected_has_sent(xyz_endpoint_t *endpoint)
     return false;
 }
 
-void xyz_connected_completed(xyz_verbs_t *verbs, const struct ibv_wc *completion)
+void xyz_connected_completed(xyz_endpoints_t *all, const struct ibv_wc *completion)
 {
     unsigned work = completion->wr_id & XYZ_WORK_MASK;
     xyz_connection_t *connection = (xyz_connection_t *)(uintptr_t)(completion->wr_id - work);
     if (XYZ_UNLIKELY(work == XYZ_WORK_DRAIN)) {
-        xyz_slot_drained(verbs, connection);
+        xyz_slots_drained(&all->slots, connection);
     } else if (XYZ_UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
-        xyz_slot_break(verbs, connection, ibv_wc_status_str(completion->status));
+        xyz_slots_break(&all->slots, connection, ibv_wc_status_str(completion->status));
     } else if (XYZ_LIKELY(connection->state == XYZ_LIVE && work != XYZ_WORK_SEND)) {
         xyz_connection_advance(connection);
         if (work == XYZ_WORK_COPY) {
-            xyz_flows_give_back(&verbs->flows, xyz_kept_of(xyz_queue_pop(&connection->copies)));
+            xyz_flows_give_back(&all->flows, xyz_kept_of(xyz_queue_pop(&connection->copies)));
         } else if (work == XYZ_WORK_PIECE) {
-            xyz_rdma_completed(connection, true);
+            xyz_posted_rdma_t *rdma = (xyz_posted_rdma_t *)xyz_queue_pop(&connection->pieces);
+            rdma->finished(rdma, true);
         }
-        if (XYZ_UNLIKELY(verbs->owes_acks)) {
-            send_owed_acks(verbs);
+        if (XYZ_UNLIKELY(all->owes_acks)) {
+            send_owed_acks(all);
         }
     }
 }

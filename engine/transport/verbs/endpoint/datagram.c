@@ -4,12 +4,6 @@
 
 #include <stdlib.h>
 
-typedef struct {
-    uint64_t key;   /* the receiver's, so that its queue pair's last owner's packets are dropped */
-    uint64_t early; /* see xyz_flow_early_bits */
-    xyz_packet_t packet;
-} datagram_t;
-
 /* A packet that was cut for a connection keeps its number and its length when the lane falls back
  * to datagrams. It then goes in segments, each with its header and this. */
 typedef struct {
@@ -18,6 +12,7 @@ typedef struct {
     uint16_t index;
     uint16_t count;
 } segment_t;
+XYZ_WIRE_SIZE(segment_t, 8);
 
 #define SEGMENTS_MAX 64
 
@@ -28,12 +23,12 @@ typedef struct xyz_segments {
     char payload[];
 } xyz_segments_t;
 
-_Static_assert((256 - sizeof(datagram_t) - sizeof(segment_t)) * SEGMENTS_MAX >= XYZ_PACKET_SIZE,
+_Static_assert((256 - sizeof(xyz_datagram_t) - sizeof(segment_t)) * SEGMENTS_MAX >= XYZ_PACKET_SIZE,
                "the longest packet must fit the smallest MTU's segments");
 
 size_t xyz_datagram_payload(unsigned mtu)
 {
-    return ((size_t)128 << mtu) - sizeof(datagram_t);
+    return ((size_t)128 << mtu) - sizeof(xyz_datagram_t);
 }
 
 static unsigned room(xyz_flow_t *flow)
@@ -52,11 +47,11 @@ static char *begin_datagram(xyz_endpoint_t *endpoint)
 
 static void send_datagram(xyz_endpoint_t *endpoint, size_t length)
 {
-    xyz_counters_t *counters = &endpoint->verbs->engine->counters;
+    xyz_counters_t *counters = &endpoint->all->part.engine->counters;
     counters->work_requests++;
     counters->signalled_requests +=
         xyz_ud_qp_send(&endpoint->rail->datagrams, endpoint->ah, endpoint->qp,
-                       offsetof(datagram_t, packet) + length);
+                       offsetof(xyz_datagram_t, packet) + length);
 }
 
 static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
@@ -104,7 +99,7 @@ const xyz_flow_ops_t xyz_datagram_ops = {
 XYZ_RARE static void take_segment(xyz_endpoint_t *endpoint, const xyz_packet_t *packet,
                                   size_t length)
 {
-    xyz_segments_t *all = endpoint->segments;
+    xyz_segments_t *whole = endpoint->segments;
     segment_t segment;
     size_t part = xyz_message_head(endpoint->flow.peer, &segment, sizeof(segment), packet + 1,
                                    length - sizeof(*packet));
@@ -113,45 +108,34 @@ XYZ_RARE static void take_segment(xyz_endpoint_t *endpoint, const xyz_packet_t *
         !xyz_within(segment.offset, part, 0, segment.length)) {
         xyz_peer_fail_packet(endpoint->flow.peer, "a segment that does not fit its packet");
     }
-    if (all == NULL || all->packet.sequence != packet->sequence ||
-        all->first.length != segment.length || all->first.count != segment.count) {
-        free(all);
-        all = endpoint->segments =
-            xyz_alloc(endpoint->verbs->engine, sizeof(*all) + segment.length);
-        all->missing = UINT64_MAX >> (SEGMENTS_MAX - segment.count);
-        all->first = segment;
+    if (whole == NULL || whole->packet.sequence != packet->sequence ||
+        whole->first.length != segment.length || whole->first.count != segment.count) {
+        free(whole);
+        whole = endpoint->segments =
+            xyz_alloc(endpoint->all->part.engine, sizeof(*whole) + segment.length);
+        whole->missing = UINT64_MAX >> (SEGMENTS_MAX - segment.count);
+        whole->first = segment;
     }
-    all->packet = *packet;
-    memcpy(all->payload + segment.offset, (const char *)(packet + 1) + sizeof(segment), part);
-    all->missing &= ~((uint64_t)1 << segment.index);
-    if (all->missing == 0) {
+    whole->packet = *packet;
+    memcpy(whole->payload + segment.offset, (const char *)(packet + 1) + sizeof(segment), part);
+    whole->missing &= ~((uint64_t)1 << segment.index);
+    if (whole->missing == 0) {
         endpoint->segments = NULL;
-        all->packet.flags &= ~XYZ_PACKET_SEGMENT;
-        xyz_flow_receive(&endpoint->flow, &all->packet, sizeof(*packet) + segment.length);
-        free(all);
+        whole->packet.flags &= ~XYZ_PACKET_SEGMENT;
+        xyz_flow_receive(&endpoint->flow, &whole->packet, sizeof(*packet) + segment.length);
+        free(whole);
     }
 }
 
-void xyz_datagram_received(xyz_verbs_t *verbs, xyz_rail_t *rail, xyz_receive_buffer_t *buffer,
-                           const struct ibv_wc *completion)
+void xyz_datagram_receive(xyz_endpoint_t *endpoint, const xyz_datagram_t *datagram, size_t length)
 {
-    size_t length = 0;
-    const datagram_t *datagram = xyz_ud_qp_received(&rail->datagrams, buffer, completion, &length);
-    if (XYZ_LIKELY(datagram != NULL && length >= sizeof(*datagram) &&
-                   datagram->key == verbs->network.address->key)) {
-        xyz_endpoint_t *endpoint = xyz_endpoint_from(verbs, &datagram->packet);
-        if (endpoint->flow.ops == &xyz_datagram_ops ||
-            (xyz_endpoint_attach(endpoint) && endpoint->flow.ops->is_lossy)) {
-            xyz_flow_take_early_bits(&endpoint->flow, &datagram->packet, datagram->early);
-        }
-        length -= offsetof(datagram_t, packet);
-        if (XYZ_UNLIKELY(datagram->packet.flags & XYZ_PACKET_SEGMENT)) {
-            take_segment(endpoint, &datagram->packet, length);
-        } else {
-            xyz_flow_receive(&endpoint->flow, &datagram->packet, length);
-        }
-    } else if (datagram != NULL) {
-        verbs->engine->counters.dropped_packets++;
+    length -= offsetof(xyz_datagram_t, packet);
+    if (endpoint->state == XYZ_DATAGRAMS) {
+        xyz_flow_take_early_bits(&endpoint->flow, &datagram->packet, datagram->early);
     }
-    xyz_ud_qp_repost(&rail->datagrams, buffer);
+    if (XYZ_UNLIKELY(datagram->packet.flags & XYZ_PACKET_SEGMENT)) {
+        take_segment(endpoint, &datagram->packet, length);
+    } else {
+        xyz_flow_receive(&endpoint->flow, &datagram->packet, length);
+    }
 }

@@ -1,90 +1,48 @@
-/* An endpoint's life: its paths, its change from one lane to another, and its rest. */
+/* Making an endpoint and its paths, parking it, and waking it. */
 #include "engine/transport/verbs/endpoint/endpoint.h"
-#include "engine/base/system.h"
 
 #include <stdlib.h>
 
+/* All that is kept of an idle endpoint on datagrams, since a huge job has one for most ranks. */
 typedef struct {
-    xyz_node_t node;
+    xyz_endpoint_state_t state; /* XYZ_PARKED */
+    uint8_t path;
+    uint8_t rail;
+    uint8_t mtu;
+    uint32_t qp;
     struct ibv_ah *ah;
-} old_ah_t;
+    uint64_t key;
+    uint32_t next;
+    uint32_t expected;
+    uint8_t talk;
+    uint8_t patience;
+} xyz_parked_t;
 
-static unsigned no_room(xyz_flow_t *flow)
+static xyz_path_t make_path(xyz_endpoint_t *endpoint, const xyz_route_t *route)
 {
-    (void)flow;
-    return 0;
-}
-
-/* The rest of a message whose connection has just broken; it is kept, and will be resent. */
-static void post_nowhere(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
-{
-    (void)flow, (void)packet, (void)length;
-}
-
-static void seek_lane(xyz_flow_t *flow)
-{
-    xyz_endpoint_t *endpoint = xyz_endpoint_of(flow);
-    if (!xyz_endpoint_attach(endpoint) && endpoint->watch.next_call == 0 && !flow->closed) {
-        xyz_watch_call(endpoint, xyz_milliseconds());
+    xyz_network_t *network = endpoint->all->network;
+    xyz_rail_t *rail = xyz_route_rail(network, route);
+    xyz_path_t path = {
+        .route = *route,
+        .rail = rail,
+        .endpoint = endpoint,
+        .plan = xyz_choose_lane(rail->address->transports & route->rail.transports, &network->shape,
+                                rail->srq_pool.srq != NULL ? UINT32_MAX : rail->buffers.rc_limit)};
+    if (path.plan.starts_on_datagrams && path.plan.connected != 0 &&
+        !xyz_same_job(route->name, network->name)) {
+        path.plan.starts_on_datagrams = false;
+        path.plan.reason = "it is of another job";
     }
-}
-
-static const xyz_flow_ops_t detached_ops = {
-    .room = no_room, .post = post_nowhere, .ack_when_able = seek_lane};
-
-static bool send_detached(xyz_peer_t *peer, xyz_message_t *message)
-{
-    seek_lane(&xyz_endpoint_wake(xyz_verbs_of(peer->engine->verbs), peer)->flow);
-    return xyz_flow_send(peer, message);
-}
-
-static void use_ops(xyz_endpoint_t *endpoint, const xyz_flow_ops_t *ops)
-{
-    xyz_flow_t *flow = &endpoint->flow;
-    flow->ops = ops;
-    flow->is_plain = ops == &xyz_connected_ops && !flow->closed && !flow->is_leaving;
-    if (!endpoint->is_for_acks) {
-        flow->peer->send = ops == &detached_ops        ? send_detached
-                           : ops == &xyz_connected_ops ? xyz_connected_send
-                                                       : xyz_flow_send;
-    }
-}
-
-/* The counters of peers and of bytes each follow the order of the transports' bits. */
-static size_t place_of(unsigned transport)
-{
-    return (size_t)__builtin_ctz(transport / XYZ_TRANSPORT_SRQ);
-}
-
-static void count_bytes_as(xyz_endpoint_t *endpoint, unsigned transport)
-{
-    xyz_counters_t *all = &endpoint->verbs->engine->counters;
-    endpoint->transport = transport;
-    endpoint->flow.bytes = (uint64_t *[]){&all->srq_bytes, &all->rc_bytes, &all->xrc_bytes,
-                                          &all->ud_bytes}[place_of(transport)];
-}
-
-void xyz_endpoint_set_transport(xyz_endpoint_t *endpoint, unsigned transport, const char *reason)
-{
-    static const char *const names[] = {XYZ_TRANSPORT_NAMES};
-    xyz_counters_t *all = &endpoint->verbs->engine->counters;
-    uint64_t *peers[] = {&all->srq_peers, &all->rc_peers, &all->xrc_peers, &all->ud_peers};
-    if (transport == endpoint->transport) {
-        return;
-    }
-    if (endpoint->transport != 0) {
-        --*peers[place_of(endpoint->transport)];
-    }
-    ++*peers[place_of(transport)];
-    all->promotions += endpoint->transport == XYZ_TRANSPORT_UD;
-    xyz_note_choice(endpoint->verbs->engine, names[1 + place_of(transport)], reason, 1);
-    count_bytes_as(endpoint, transport);
+    path.slot_key = xyz_slot_key(route, path.plan.connected);
+    path.is_trusted = endpoint->path_count == 1 ||
+                      (endpoint->all->gids[route->here] == XYZ_WORKS &&
+                       xyz_gids_are_neighbours(&network->address->gids[route->here], &route->gid));
+    return path;
 }
 
 static bool load_paths(xyz_endpoint_t *endpoint, xyz_name_t name, const xyz_address_t *address)
 {
-    xyz_verbs_t *verbs = endpoint->verbs;
-    xyz_network_t *network = &verbs->network;
+    xyz_network_t *network = endpoint->all->network;
     xyz_route_t routes[XYZ_ROUTES];
     endpoint->path_count = (unsigned)xyz_choose_routes(network->name, network->address, name,
                                                        &address->network, routes);
@@ -92,32 +50,14 @@ static bool load_paths(xyz_endpoint_t *endpoint, xyz_name_t name, const xyz_addr
         return false;
     }
     endpoint->paths =
-        xyz_alloc_zeros(verbs->engine, endpoint->path_count * sizeof(*endpoint->paths));
+        xyz_alloc(endpoint->all->part.engine, endpoint->path_count * sizeof(*endpoint->paths));
     endpoint->piece = xyz_min(network->budget.piece, address->network.piece);
     endpoint->kernel = address->network.kernel;
     endpoint->mtu = IBV_MTU_4096;
-    for (size_t i = 0; i < endpoint->path_count; i++) {
-        const xyz_route_t *route = &routes[i];
-        const xyz_rail_t *rail = xyz_route_rail(network, route);
-        xyz_path_t *path = &endpoint->paths[i];
-        *path =
-            (xyz_path_t){.route = *route,
-                         .endpoint = endpoint,
-                         .plan = xyz_choose_lane(
-                             rail->address->transports & route->rail.transports, &network->shape,
-                             rail->srq_pool.srq != NULL ? UINT32_MAX : rail->buffers.rc_limit)};
-        if (path->plan.starts_on_datagrams && path->plan.connected != 0 &&
-            !xyz_same_job(name, network->name)) {
-            path->plan.starts_on_datagrams = false;
-            path->plan.reason = "it is of another job";
-        }
-        path->slot_key = xyz_slot_key(route, path->plan.connected);
-        path->is_trusted =
-            endpoint->path_count == 1 ||
-            (verbs->gids[route->here] == XYZ_WORKS &&
-             xyz_gids_are_neighbours(&network->address->gids[route->here], &route->gid));
-        endpoint->mtu =
-            (uint8_t)xyz_min(endpoint->mtu, xyz_min(rail->address->mtu, route->rail.mtu));
+    XYZ_EACH_PATH (path, endpoint) {
+        *path = make_path(endpoint, &routes[path - endpoint->paths]);
+        endpoint->mtu = (uint8_t)xyz_min(endpoint->mtu,
+                                         xyz_min(path->rail->address->mtu, path->route.rail.mtu));
     }
     return true;
 }
@@ -129,261 +69,153 @@ xyz_path_t *xyz_endpoint_path(xyz_endpoint_t *endpoint)
     if (endpoint->paths == NULL &&
         !(xyz_peer_address(peer, &address) && load_paths(endpoint, peer->name, &address) &&
           endpoint->path < endpoint->path_count)) {
-        xyz_peer_fail_unreachable(peer);
+        xyz_peer_fail_packet(peer, "an address that differs from the one that it had");
     }
     return &endpoint->paths[endpoint->path];
 }
 
-xyz_endpoint_t *xyz_endpoint_create(xyz_verbs_t *verbs, xyz_peer_t *peer,
+/* Of the best paths, the first whose port did not let the last peer down. */
+static unsigned first_path(const xyz_endpoint_t *endpoint)
+{
+    const xyz_path_t *best = endpoint->paths;
+    XYZ_EACH_PATH (path, endpoint) {
+        if (endpoint->all->gids[path->route.here] != XYZ_DOUBTFUL &&
+            path->route.rail.software == best->route.rail.software &&
+            path->rail->port.software == best->rail->port.software) {
+            return (unsigned)(path - best);
+        }
+    }
+    return 0;
+}
+
+xyz_endpoint_t *xyz_endpoint_create(xyz_endpoints_t *all, xyz_peer_t *peer,
                                     const xyz_address_t *address, bool is_for_acks)
 {
-    xyz_endpoint_t *endpoint = xyz_alloc_zeros(verbs->engine, sizeof(*endpoint));
-    endpoint->verbs = verbs;
+    xyz_endpoint_t *endpoint = xyz_alloc_zeros(all->part.engine, sizeof(*endpoint));
+    endpoint->all = all;
     endpoint->is_for_acks = is_for_acks;
     if (!load_paths(endpoint, peer->name, address)) {
         free(endpoint);
         return NULL;
     }
-    /* Of the best paths, the first whose port did not let the last peer down. */
-    for (unsigned i = endpoint->path_count; i-- != 0;) {
-        const xyz_path_t *path = &endpoint->paths[i];
-        if (verbs->gids[path->route.here] != XYZ_DOUBTFUL &&
-            path->route.rail.software == endpoint->paths[0].route.rail.software &&
-            xyz_path_rail(path)->port.software ==
-                xyz_path_rail(&endpoint->paths[0])->port.software) {
-            endpoint->path = i;
-        }
-    }
+    endpoint->path = first_path(endpoint);
     const xyz_lane_plan_t *plan = &endpoint->paths[endpoint->path].plan;
-    xyz_flow_open(&endpoint->flow, &verbs->flows, peer, 0, 0);
+    peer->state[XYZ_PART_VERBS] = endpoint;
+    xyz_flow_open(&endpoint->flow, &all->flows, peer, 0, 0);
     xyz_endpoint_set_transport(
         endpoint, plan->starts_on_datagrams ? XYZ_TRANSPORT_UD : plan->connected, plan->reason);
-    use_ops(endpoint, &detached_ops);
+    xyz_endpoint_enter(endpoint, XYZ_UNCONNECTED, "it is new");
     return endpoint;
-}
-
-/* A send that names it may still be in the card's queue. */
-static void retire_ah(xyz_endpoint_t *endpoint)
-{
-    if (endpoint->ah != NULL) {
-        old_ah_t *old = xyz_alloc(endpoint->verbs->engine, sizeof(*old));
-        old->ah = endpoint->ah;
-        xyz_queue_push(&endpoint->verbs->old_ahs, &old->node);
-        endpoint->ah = NULL;
-    }
 }
 
 static void destroy(xyz_endpoint_t *endpoint)
 {
-    retire_ah(endpoint);
+    endpoint->all->last_sender = NULL;
     xyz_flow_close(&endpoint->flow);
     free(endpoint->segments);
     free(endpoint->paths);
     free(endpoint);
 }
 
-void xyz_endpoints_close(xyz_verbs_t *verbs)
+void xyz_endpoints_close(xyz_endpoints_t *all)
 {
-    const xyz_map_t *peers = &verbs->engine->peers;
-    for (size_t i = 0; i < peers->size; i++) {
-        xyz_endpoint_t *endpoint =
-            peers->cells[i] != NULL ? xyz_endpoint_wake(verbs, peers->cells[i]) : NULL;
-        verbs->flows.active.first = NULL;
+    XYZ_EACH_IN_MAP (xyz_peer_t, peer, &all->part.engine->peers) {
+        xyz_endpoint_t *endpoint = xyz_endpoint_if_awake(peer);
+        xyz_parked_t *parked = endpoint == NULL ? peer->state[XYZ_PART_VERBS] : NULL;
+        struct ibv_ah *ah = endpoint != NULL ? endpoint->ah : parked != NULL ? parked->ah : NULL;
+        if (ah != NULL) {
+            ibv_destroy_ah(ah);
+        }
         if (endpoint != NULL) {
             destroy(endpoint);
         }
+        free(parked);
     }
-    while (verbs->old_ahs.first != NULL) {
-        old_ah_t *old = (old_ah_t *)xyz_queue_pop(&verbs->old_ahs);
+    while (all->old_ahs.first != NULL) {
+        xyz_old_ah_t *old = (xyz_old_ah_t *)xyz_queue_pop(&all->old_ahs);
         ibv_destroy_ah(old->ah);
         free(old);
     }
 }
 
-static void use_datagrams(xyz_endpoint_t *endpoint)
-{
-    endpoint->rail->is_used = true;
-    endpoint->flow.payload = (uint32_t)xyz_datagram_payload(endpoint->mtu);
-    use_ops(endpoint, &xyz_datagram_ops);
-}
-
-void xyz_endpoint_rest(xyz_endpoint_t *endpoint)
+void xyz_endpoint_park(xyz_endpoint_t *endpoint)
 {
     const xyz_flow_t *flow = &endpoint->flow;
-    flow->peer->rest = (xyz_rest_t){endpoint->ah,
-                                    endpoint->key,
-                                    endpoint->qp,
-                                    flow->next,
-                                    flow->expected,
-                                    endpoint->path,
-                                    endpoint->rail->index,
-                                    endpoint->mtu,
-                                    (uint8_t)xyz_min(endpoint->talk, UINT8_MAX),
-                                    (uint8_t)flow->patience};
-    flow->peer->send = send_detached;
-    endpoint->ah = NULL;
-    for (unsigned i = 0; endpoint->paths != NULL && i < endpoint->path_count; i++) {
-        if (endpoint->paths[i].slot != NULL) {
-            xyz_queue_remove(&endpoint->paths[i].slot->paths, &endpoint->paths[i].node);
-        }
+    xyz_parked_t *parked = xyz_alloc(endpoint->all->part.engine, sizeof(*parked));
+    assert(!flow->is_active && xyz_flow_unacked(flow) == 0 && endpoint->pieces == 0);
+    xyz_endpoint_enter(endpoint, XYZ_PARKED, "it is idle");
+    *parked = (xyz_parked_t){.state = XYZ_PARKED,
+                             .path = (uint8_t)endpoint->path,
+                             .rail = (uint8_t)endpoint->rail->index,
+                             .mtu = endpoint->mtu,
+                             .qp = endpoint->qp,
+                             .ah = endpoint->ah,
+                             .key = endpoint->key,
+                             .next = flow->next,
+                             .expected = flow->expected,
+                             .talk = (uint8_t)xyz_min(endpoint->talk, UINT8_MAX),
+                             .patience = (uint8_t)flow->patience};
+    flow->peer->state[XYZ_PART_VERBS] = parked;
+    XYZ_EACH_PATH (path, endpoint) {
+        xyz_slots_forget_path(path);
     }
     destroy(endpoint);
 }
 
-xyz_endpoint_t *xyz_endpoint_wake(xyz_verbs_t *verbs, xyz_peer_t *peer)
+xyz_endpoint_t *xyz_endpoint_wake(xyz_peer_t *peer)
 {
-    const xyz_rest_t *rest = &peer->rest;
-    if (peer->flow != NULL || rest->ah == NULL) {
-        return peer->flow != NULL ? xyz_endpoint_of(peer->flow) : NULL;
+    xyz_parked_t *parked = peer->state[XYZ_PART_VERBS];
+    if (parked == NULL || xyz_endpoint_if_awake(peer) != NULL) {
+        return xyz_endpoint_if_awake(peer);
     }
-    xyz_endpoint_t *endpoint = xyz_alloc(verbs->engine, sizeof(*endpoint));
-    *endpoint = (xyz_endpoint_t){.verbs = verbs,
-                                 .ah = rest->ah,
-                                 .rail = &verbs->network.rails[rest->rail],
-                                 .key = rest->key,
-                                 .qp = rest->qp,
-                                 .mtu = rest->mtu,
-                                 .talk = rest->talk,
-                                 .path = rest->path,
-                                 .watch = {.progress = rest->next, .heard = rest->expected}};
-    xyz_flow_open(&endpoint->flow, &verbs->flows, peer, rest->next, rest->expected);
-    endpoint->flow.patience = rest->patience;
-    peer->rest.ah = NULL;
-    count_bytes_as(endpoint, XYZ_TRANSPORT_UD);
-    use_datagrams(endpoint);
+    xyz_endpoints_t *all = xyz_endpoints_of(peer->engine);
+    xyz_endpoint_t *endpoint = xyz_alloc(peer->engine, sizeof(*endpoint));
+    *endpoint = (xyz_endpoint_t){.state = XYZ_PARKED,
+                                 .mtu = parked->mtu,
+                                 .transport = XYZ_TRANSPORT_UD,
+                                 .flow.bytes = &peer->engine->counters.ud_bytes,
+                                 .flow.patience = parked->patience,
+                                 .all = all,
+                                 .ah = parked->ah,
+                                 .rail = &all->network->rails[parked->rail],
+                                 .key = parked->key,
+                                 .qp = parked->qp,
+                                 .talk = parked->talk,
+                                 .path = parked->path,
+                                 .watch = {.progress = parked->next, .heard = parked->expected}};
+    xyz_flow_open(&endpoint->flow, &all->flows, peer, parked->next, parked->expected);
+    free(parked);
+    peer->state[XYZ_PART_VERBS] = endpoint;
+    xyz_endpoint_enter(endpoint, XYZ_DATAGRAMS, "it is needed again");
     xyz_flow_activate(&endpoint->flow);
     return endpoint;
 }
 
-xyz_endpoint_t *xyz_endpoint_meet(xyz_verbs_t *verbs, xyz_peer_t *peer)
+xyz_endpoint_t *xyz_endpoint_meet(xyz_peer_t *peer)
 {
     xyz_address_t address;
-    xyz_endpoint_t *endpoint = xyz_endpoint_wake(verbs, peer);
-    if (endpoint == NULL && xyz_peer_address(peer, &address)) {
-        endpoint = xyz_endpoint_create(verbs, peer, &address, true);
+    xyz_endpoint_t *endpoint = xyz_endpoint_wake(peer);
+    if (endpoint == NULL && !peer->has_ended && xyz_peer_address(peer, &address)) {
+        endpoint = xyz_endpoint_create(xyz_endpoints_of(peer->engine), peer, &address, true);
     }
     if (endpoint == NULL) {
-        xyz_peer_fail_unreachable(peer);
+        xyz_peer_lose_unreachable(peer);
     }
     return endpoint;
 }
 
-/* Sends what has waited for a lane. */
-static void resume(xyz_endpoint_t *endpoint)
+void xyz_path_describe(const xyz_path_t *path, char here[XYZ_PORT_TEXT], char there[XYZ_PORT_TEXT])
 {
-    endpoint->refusal = 0;
-    xyz_flow_pump(&endpoint->flow);
-    if (endpoint->flow.ack_now && !endpoint->flow.closed) {
-        xyz_flow_send_ack(&endpoint->flow, 0);
-    }
-}
-
-/* Datagrams that are still on their way are sent again, so the order holds. */
-static void use_connection(xyz_endpoint_t *endpoint, xyz_path_t *path, xyz_connection_t *connection)
-{
-    xyz_flow_t *flow = &endpoint->flow;
-    bool is_promoted = endpoint->transport == XYZ_TRANSPORT_UD;
-    if (is_promoted) {
-        xyz_flow_rewind(flow);
-    }
-    xyz_endpoint_set_transport(endpoint, path->plan.connected,
-                               !is_promoted ? "its lane has moved to another kind of port"
-                               : endpoint->talk >= XYZ_TALKATIVE ? "promoted for talking much"
-                                                                 : "promoted by the peer");
-    endpoint->path = (unsigned)(path - endpoint->paths);
-    endpoint->connection = connection;
-    endpoint->srq = path->route.rail.srq;
-    endpoint->last_posted = connection->completed;
-    flow->payload = XYZ_PACKET_SIZE - sizeof(xyz_packet_t);
-    flow->limit =
-        endpoint->transport == XYZ_TRANSPORT_RC
-            ? (uint32_t)xyz_min(connection->rail->address->window, path->route.rail.window)
-            : XYZ_FLOW_WINDOW;
-    if (xyz_flow_unacked(flow) == 0) {
-        endpoint->watch.no_progress_ms = 0;
-    }
-    use_ops(endpoint, &xyz_connected_ops);
-    resume(endpoint);
-}
-
-static bool open_ah(xyz_endpoint_t *endpoint)
-{
-    xyz_path_t *path = xyz_endpoint_path(endpoint);
-    xyz_rail_t *rail = xyz_path_rail(path);
-    if (!(rail->address->transports & path->route.rail.transports & XYZ_TRANSPORT_UD)) {
-        xyz_flow_rewind(&endpoint->flow);
-        xyz_endpoint_set_transport(endpoint, path->plan.connected,
-                                   "its lane has moved to another kind of port");
-        return false;
-    }
-    endpoint->ah = path->is_trusted && !rail->has_failed
-                       ? xyz_route_ah(&endpoint->verbs->network, &path->route)
-                       : NULL;
-    path->is_trusted = endpoint->ah != NULL;
-    if (endpoint->ah != NULL) {
-        endpoint->rail = rail;
-        endpoint->key = path->route.key;
-        endpoint->qp = path->route.rail.datagram_qp;
-        use_datagrams(endpoint);
-        resume(endpoint);
-    }
-    return endpoint->ah != NULL;
-}
-
-bool xyz_endpoint_attach(xyz_endpoint_t *endpoint)
-{
-    if (endpoint->connection != NULL || endpoint->stopping != NULL || endpoint->is_blocked) {
-        return endpoint->connection != NULL;
-    }
-    for (unsigned i = 0; endpoint->paths != NULL && i < endpoint->path_count; i++) {
-        xyz_path_t *path = &endpoint->paths[(endpoint->path + i) % endpoint->path_count];
-        xyz_connection_t *connection = xyz_path_connection(path);
-        if (connection != NULL) {
-            use_connection(endpoint, path, connection);
-            return endpoint->connection != NULL;
-        }
-    }
-    if (endpoint->flow.ops == &xyz_datagram_ops && endpoint->rail->has_failed) {
-        xyz_endpoint_detach(endpoint);
-    }
-    return endpoint->transport == XYZ_TRANSPORT_UD && (endpoint->ah != NULL || open_ah(endpoint));
-}
-
-void xyz_endpoint_detach(xyz_endpoint_t *endpoint)
-{
-    if (endpoint->connection != NULL) {
-        endpoint->stopping = endpoint->connection;
-        endpoint->connection = NULL;
-    }
-    retire_ah(endpoint);
-    use_ops(endpoint, &detached_ops);
-    endpoint->watch.next_call = 0;
-    endpoint->watch.pause = 0;
-    xyz_flow_activate(&endpoint->flow);
-}
-
-void xyz_verbs_describe_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEXT],
-                             char here[XYZ_PORT_TEXT], char there[XYZ_PORT_TEXT])
-{
-    xyz_endpoint_t *endpoint = peer->engine->verbs != NULL
-                                   ? xyz_endpoint_wake(xyz_verbs_of(peer->engine->verbs), peer)
-                                   : NULL;
-    if (endpoint == NULL) {
-        return;
-    }
-    const xyz_path_t *path = xyz_endpoint_path(endpoint);
-    const xyz_rail_t *rail = xyz_path_rail(path);
-    xyz_transports_text(endpoint->transport, transport);
+    const xyz_rail_t *rail = path->rail;
     xyz_describe_port(rail->port.device, rail->port.port,
                       &rail->network->address->gids[path->route.here], here);
     xyz_describe_port(path->route.rail.device, path->route.rail.port, &path->route.gid, there);
 }
 
-void xyz_endpoint_fail(xyz_endpoint_t *endpoint, const char *topic, const char *detail)
+void xyz_endpoint_lose(xyz_endpoint_t *endpoint, const char *topic, const char *detail)
 {
-    char transport[XYZ_TRANSPORTS_TEXT];
     char here[XYZ_PORT_TEXT];
     char there[XYZ_PORT_TEXT];
-    xyz_verbs_describe_path(endpoint->flow.peer, transport, here, there);
-    xyz_peer_fail_between(endpoint->flow.peer, topic, detail, here, there);
+    xyz_path_describe(xyz_endpoint_path(endpoint), here, there);
+    xyz_peer_lose(endpoint->flow.peer, topic, detail, here, there);
 }

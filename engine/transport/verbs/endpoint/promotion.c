@@ -3,34 +3,21 @@
 
 #include <errno.h>
 
-/* In milliseconds. */
-#define FIRST_PAUSE 20
-#define LONGEST_PAUSE 250
-#define REFUSED_REST 10000
-#define PASSING_REFUSAL 300 /* a broken connection's buffers have come back by then */
-#define FINAL_REFUSAL 2000
-#define RECENT_REFUSAL 1000
-
-static bool has_datagrams(const xyz_path_t *path)
-{
-    return xyz_path_rail(path)->address->transports & path->route.rail.transports &
-           XYZ_TRANSPORT_UD;
-}
-
 static bool is_of_our_job(const xyz_path_t *path)
 {
-    return xyz_same_job(path->route.name, path->endpoint->verbs->network.name);
+    return xyz_same_job(path->route.name, path->endpoint->all->network->name);
 }
 
 /* An endpoint that has sent nothing yet loses nothing by making do with datagrams. */
 bool xyz_path_may_fall_back(const xyz_path_t *path)
 {
-    return path->endpoint->flow.next == 0 && is_of_our_job(path) && has_datagrams(path);
+    return path->endpoint->flow.next == 0 && is_of_our_job(path) && xyz_path_has_datagrams(path);
 }
 
 bool xyz_endpoint_is_refused(const xyz_endpoint_t *endpoint)
 {
-    return endpoint->refusal != 0 && endpoint->verbs->now - endpoint->last_refusal < RECENT_REFUSAL;
+    return endpoint->refusal != 0 &&
+           endpoint->all->now - endpoint->last_refusal < XYZ_REFUSAL_IS_RECENT_MS;
 }
 
 /* A path that has had a connection keeps its place in both ranks' budgets. Silent ones are left
@@ -42,7 +29,7 @@ static void try_another_path(xyz_endpoint_t *endpoint, bool needs_place)
         unsigned index = (endpoint->path + i) % endpoint->path_count;
         const xyz_path_t *path = &endpoint->paths[index];
         if (!path->is_called &&
-            (!needs_place || xyz_map_get(&endpoint->verbs->slots, path->slot_key) != NULL)) {
+            (!needs_place || xyz_map_get(&endpoint->all->slots.all, path->slot_key) != NULL)) {
             endpoint->path = index;
             return;
         }
@@ -52,51 +39,58 @@ static void try_another_path(xyz_endpoint_t *endpoint, bool needs_place)
 void xyz_path_refused(xyz_path_t *path, int error)
 {
     xyz_endpoint_t *endpoint = path->endpoint;
-    uint64_t now = endpoint->verbs->now;
-    path->next_try = now + REFUSED_REST;
-    if (path != &endpoint->paths[endpoint->path] || endpoint->connection != NULL) {
+    uint64_t now = endpoint->all->now;
+    XYZ_LOG(endpoint->all->part.engine, XYZ_LOG_CALLS, "a connection to rank %u is refused: %s",
+            xyz_name_rank(path->route.name), strerror(error));
+    path->next_try = now + XYZ_BACK_OFF_MS;
+    if (path != &endpoint->paths[endpoint->path] || endpoint->state == XYZ_CONNECTED) {
         return;
     }
     if (endpoint->transport == XYZ_TRANSPORT_UD) {
         endpoint->talk = 0;
         return;
     }
+    if (endpoint->refusal == 0) {
+        xyz_endpoint_note(endpoint, "one side refuses a connection");
+    }
     endpoint->first_refusal = endpoint->refusal != 0 ? endpoint->first_refusal : now;
     endpoint->last_refusal = now;
     endpoint->refusal = error;
-    bool persists = now - endpoint->first_refusal >= PASSING_REFUSAL;
-    if (xyz_path_may_fall_back(path) ||
-        (persists && has_datagrams(path) && (is_of_our_job(path) || endpoint->fault != NULL))) {
+    bool persists = now - endpoint->first_refusal >= XYZ_REFUSAL_PASSES_MS;
+    if (xyz_path_may_fall_back(path) || (persists && xyz_path_has_datagrams(path) &&
+                                         (is_of_our_job(path) || endpoint->fault != NULL))) {
         xyz_endpoint_set_transport(endpoint, XYZ_TRANSPORT_UD,
                                    "one side has no queue pair to spare");
         path->is_trusted = true;
         xyz_endpoint_attach(endpoint);
     } else if (endpoint->fault != NULL) {
         try_another_path(endpoint, !persists);
-    } else if (error != EDQUOT && now - endpoint->first_refusal >= FINAL_REFUSAL) {
-        xyz_endpoint_fail(endpoint, "no queue pair", strerror(error));
+    } else if (error != EDQUOT && now - endpoint->first_refusal >= XYZ_REFUSAL_IS_FINAL_MS) {
+        xyz_endpoint_lose(endpoint, "no queue pair", strerror(error));
     }
 }
 
 bool xyz_endpoint_promote(xyz_endpoint_t *endpoint)
 {
-    xyz_verbs_t *verbs = endpoint->verbs;
-    if (endpoint->talk < XYZ_TALKATIVE || !endpoint->flow.ops->is_lossy ||
+    xyz_endpoints_t *all = endpoint->all;
+    if (endpoint->talk < XYZ_PROMOTE_AFTER_DATAGRAMS || endpoint->state != XYZ_DATAGRAMS ||
         endpoint->flow.is_leaving) {
         return false;
     }
     xyz_path_t *path = xyz_endpoint_path(endpoint);
-    const xyz_connection_slot_t *slot = xyz_map_get(&verbs->slots, path->slot_key);
+    const xyz_connection_slot_t *slot = xyz_map_get(&all->slots.all, path->slot_key);
     bool costs_nothing = slot != NULL;
-    if (path->plan.connected == 0 || path->next_try > verbs->now + LONGEST_PAUSE ||
-        (!costs_nothing && verbs->network.connections >= verbs->network.shape.max_qps &&
+    if (path->plan.connected == 0 || path->next_try > all->now + XYZ_LONGEST_PAUSE_MS ||
+        (!costs_nothing && all->network->connections >= all->network->shape.max_qps &&
          path->tries == 0) ||
-        path->tries * LONGEST_PAUSE > REFUSED_REST) {
+        path->tries * XYZ_LONGEST_PAUSE_MS > XYZ_BACK_OFF_MS) {
         endpoint->talk = path->tries = 0;
         return false;
     }
-    if (verbs->now >= path->next_try) {
-        path->next_try = verbs->now + (path->tries++ < 4 ? FIRST_PAUSE : LONGEST_PAUSE);
+    if (all->now >= path->next_try) {
+        path->next_try =
+            all->now +
+            (path->tries++ < XYZ_QUICK_PROMOTION_TRIES ? XYZ_FIRST_PAUSE_MS : XYZ_LONGEST_PAUSE_MS);
         xyz_path_call(path, path->plan.connected, true);
     }
     return true;

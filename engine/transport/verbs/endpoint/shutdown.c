@@ -3,30 +3,27 @@
 #include "engine/base/system.h"
 #include "engine/transport/verbs/endpoint/endpoint.h"
 
-#define GOODBYE_MILLISECONDS 2500 /* a peer that is dead, or computing, never takes it */
-#define FIRST_PAUSE 4
-#define LONGEST_PAUSE 250
-
 /* A datagram may be lost; iWARP completes a send before it has left; and the peer's last packet,
  * if it found our XRC queue gone, would break its connection to the whole node. So those wait for
  * an answer. */
-static bool wants_answers(const xyz_connection_t *connection)
+static bool wants_answers(const xyz_endpoint_t *endpoint)
 {
-    return connection == NULL || connection->is_xrc ||
-           connection->rail->port.gid.fabric == XYZ_IWARP;
+    return endpoint->state != XYZ_CONNECTED || endpoint->connection->is_xrc ||
+           endpoint->connection->rail->port.gid.fabric == XYZ_IWARP;
 }
 
 static void say_goodbye(xyz_endpoint_t *endpoint, uint64_t now)
 {
     xyz_flow_t *flow = &endpoint->flow;
-    bool needs_answer = wants_answers(endpoint->connection);
-    if (endpoint->connection != NULL && flow->said_goodbye) {
+    bool needs_answer = wants_answers(endpoint);
+    if (endpoint->state == XYZ_CONNECTED && flow->said_goodbye) {
         endpoint->has_left = !needs_answer && xyz_connected_has_sent(endpoint);
     } else if (now >= endpoint->next_goodbye &&
                xyz_flow_send_ack(flow,
                                  XYZ_PACKET_GOODBYE | (needs_answer ? XYZ_PACKET_ACK_NOW : 0))) {
         endpoint->next_goodbye =
-            now + xyz_min((size_t)FIRST_PAUSE << xyz_min(endpoint->goodbyes++, 8), LONGEST_PAUSE);
+            now + xyz_min((size_t)XYZ_FIRST_GOODBYE_PAUSE_MS << xyz_min(endpoint->goodbyes++, 8),
+                          XYZ_LONGEST_PAUSE_MS);
     }
 }
 
@@ -35,8 +32,8 @@ static bool has_delivered(xyz_endpoint_t *endpoint, uint64_t now, bool *is_linge
     xyz_flow_t *flow = &endpoint->flow;
     bool has_backlog = flow->peer->backlog.first != NULL && !endpoint->is_for_acks;
     if (flow->closed) { /* a peer that wants no answer may be gone, and never take ours */
-        *is_lingering |= flow->said_goodbye && endpoint->connection != NULL &&
-                         wants_answers(endpoint->connection) &&
+        *is_lingering |= flow->said_goodbye && endpoint->state == XYZ_CONNECTED &&
+                         wants_answers(endpoint) &&
                          endpoint->connection->signals != endpoint->connection->signals_seen;
         return true;
     }
@@ -46,6 +43,9 @@ static bool has_delivered(xyz_endpoint_t *endpoint, uint64_t now, bool *is_linge
     if (!flow->is_leaving && (xyz_flow_unacked(flow) != 0 || has_backlog)) {
         xyz_flow_flush(flow);
         return false;
+    }
+    if (!flow->is_leaving) {
+        xyz_endpoint_note(endpoint, "this rank is finalizing");
     }
     flow->is_leaving = true;
     flow->is_plain = endpoint->watch.is_suspect = false;
@@ -57,29 +57,26 @@ static bool has_delivered(xyz_endpoint_t *endpoint, uint64_t now, bool *is_linge
     return true;
 }
 
-bool xyz_verbs_flushed(xyz_transport_t *transport, xyz_peer_t *peer)
+bool xyz_endpoint_is_flushed(xyz_part_t *part, xyz_peer_t *peer)
 {
-    (void)transport;
-    xyz_flow_t *flow = peer->flow;
-    return flow == NULL || flow->closed ||
-           (xyz_flow_flush(flow) &&
-            (xyz_endpoint_of(flow)->is_for_acks || !xyz_lane_has_work(peer)));
+    (void)part;
+    xyz_endpoint_t *endpoint = xyz_endpoint_if_awake(peer);
+    return endpoint == NULL || endpoint->flow.closed ||
+           (xyz_flow_flush(&endpoint->flow) && (endpoint->is_for_acks || !xyz_lane_has_work(peer)));
 }
 
-bool xyz_verbs_drained(xyz_transport_t *transport)
+bool xyz_endpoints_are_drained(xyz_part_t *part)
 {
-    xyz_verbs_t *verbs = xyz_verbs_of(transport);
-    const xyz_map_t *peers = &verbs->engine->peers;
+    xyz_endpoints_t *all = xyz_endpoints_of(part->engine);
     uint64_t now = xyz_milliseconds();
-    bool all = true;
+    bool has_delivered_all = true;
     bool is_lingering = false;
-    for (size_t i = 0; i < peers->size; i++) {
-        xyz_endpoint_t *endpoint =
-            peers->cells[i] != NULL ? xyz_endpoint_wake(verbs, peers->cells[i]) : NULL;
-        all &= endpoint == NULL || has_delivered(endpoint, now, &is_lingering);
+    XYZ_EACH_IN_MAP (xyz_peer_t, peer, &part->engine->peers) {
+        xyz_endpoint_t *endpoint = xyz_endpoint_wake(peer);
+        has_delivered_all &= endpoint == NULL || has_delivered(endpoint, now, &is_lingering);
     }
-    if (!all || verbs->goodbye_deadline == 0) {
-        verbs->goodbye_deadline = now + GOODBYE_MILLISECONDS;
+    if (!has_delivered_all || all->goodbye_deadline == 0) {
+        all->goodbye_deadline = now + XYZ_GOODBYE_MS;
     }
-    return all && (!is_lingering || now >= verbs->goodbye_deadline);
+    return has_delivered_all && (!is_lingering || now >= all->goodbye_deadline);
 }

@@ -1,164 +1,154 @@
-/* Watching an endpoint that is busy: calling the peer while there is no lane or no progress, moving
- * to another path, and ending the job when none is left. */
+/* Watching a busy endpoint: calling the peer while there is no lane or no progress, acting on what
+ * silence.c makes of that, and moving to a path that answers. */
 #include "engine/base/system.h"
 #include "engine/transport/verbs/endpoint/endpoint.h"
-
-#define STALLED_TICKS 25
-#define STALLED_CM_TICKS 250 /* a probe through rdma_cm costs a queue pair */
-#define RESTING_TICKS 25
-
-/* In milliseconds. */
-#define FIRST_PAUSE 20
-#define LONGEST_PAUSE 250
-#define BUSY_PEER_PAUSE 1000
-#define TRY_OTHERS_AFTER 60
-#define ABANDON_AFTER 300
-#define ABANDON_CONNECTED_AFTER 2000 /* its own traffic may be crowding the probes out */
-#define DEAF_AFTER 1000
-#define STUCK_AFTER 20000
-#define LEAST_FRUITLESS 5000
-#define LONGEST_TRY 5000 /* breaks that are further apart have nothing to do with each other */
-#define SUSPECT_AFTER 1000
-
-#define QUICK_TRIES 8
-#define SUSPECT_REPEATS 3
-#define OUTLIVED_CALLS 3  /* a busy peer drops a hello now and then, which must move no lane */
-#define IDLE_PEER_TICKS 4 /* more than it may delay an acknowledgement */
 
 static void stop_calling(xyz_endpoint_t *endpoint)
 {
     xyz_watch_t *watch = &endpoint->watch;
-    for (unsigned i = 0; endpoint->paths != NULL && i < endpoint->path_count; i++) {
-        endpoint->paths[i].is_called = false;
+    XYZ_EACH_PATH (path, endpoint) {
+        path->is_called = false;
     }
-    watch->next_call = watch->pause = watch->no_reply_ms = watch->no_ack_ms = watch->no_rdma_ms = 0;
-    watch->knows_peer_ticks = watch->is_peer_idle = false;
+    watch->silence = (xyz_silence_t){.no_progress_ms = watch->silence.no_progress_ms};
+    watch->next_call = watch->pause_ms = 0;
+    watch->knows_idle_ticks = watch->is_polling = false;
 }
 
-static bool is_attached(const xyz_endpoint_t *endpoint)
-{
-    return endpoint->connection != NULL || endpoint->flow.ops->is_lossy;
-}
-
+/* Whether anything of ours waits for the peer. */
 static bool awaits(const xyz_endpoint_t *endpoint)
 {
     return xyz_flow_unacked(&endpoint->flow) != 0 || endpoint->pieces != 0 ||
            (xyz_lane_has_work(endpoint->flow.peer) && !endpoint->is_for_acks);
 }
 
-static void abandon(xyz_path_t *path, const char *fault)
+/* Probes are small, so they may pass where packets do not. So after every second break without
+ * progress, the next path is tried though this one answers. */
+void xyz_watch_lane_broke(xyz_endpoint_t *endpoint, const char *cause)
+{
+    xyz_watch_t *watch = &endpoint->watch;
+    uint64_t now = xyz_milliseconds();
+    endpoint->fault = cause;
+    xyz_endpoint_detach(endpoint, cause);
+    if (xyz_flow_unacked(&endpoint->flow) == 0 ||
+        watch->progress != endpoint->flow.acked + endpoint->pieces_done) {
+        return;
+    }
+    if (watch->breaks != 0 && now - watch->last_break < XYZ_RELATED_BREAKS_MS) {
+        watch->silence.no_progress_ms += (unsigned)(now - watch->last_break);
+    }
+    watch->last_break = now;
+    if (++watch->breaks % 2 == 0 && endpoint->paths != NULL && !xyz_endpoint_is_blocked(endpoint)) {
+        endpoint->path = (endpoint->path + 1) % endpoint->path_count;
+    }
+    if (watch->breaks > XYZ_BREAKS_WITHOUT_PAUSE) {
+        watch->next_call = now + XYZ_LONGEST_PAUSE_MS;
+    }
+}
+
+/* Stops using the path: its connection, and the lane if that is on it. */
+static void abandon(xyz_path_t *path, const char *cause)
 {
     xyz_endpoint_t *endpoint = path->endpoint;
     xyz_connection_t *connection = xyz_path_connection(path);
     path->is_trusted = false;
     if (connection != NULL) {
-        xyz_slot_abandon(endpoint->verbs, connection, fault);
-    } else if (path == &endpoint->paths[endpoint->path] && endpoint->flow.ops->is_lossy) {
-        xyz_watch_broken(endpoint, fault);
+        xyz_slots_abandon(&endpoint->all->slots, connection, cause);
+    } else if (path == &endpoint->paths[endpoint->path] && endpoint->state == XYZ_DATAGRAMS) {
+        xyz_watch_lane_broke(endpoint, cause);
     }
 }
 
-/* Probes are small, so they may pass where packets do not. Every other time, the next path is
- * tried.
- */
-void xyz_watch_broken(xyz_endpoint_t *endpoint, const char *fault)
+static void abandon_rdma(xyz_endpoint_t *endpoint)
 {
-    xyz_watch_t *watch = &endpoint->watch;
-    uint64_t now = xyz_milliseconds();
-    endpoint->fault = fault;
-    xyz_endpoint_detach(endpoint);
-    if (xyz_flow_unacked(&endpoint->flow) == 0 ||
-        watch->progress != endpoint->flow.acked + endpoint->pieces_done) {
-        return;
-    }
-    if (watch->breaks != 0 && now - watch->last_break < LONGEST_TRY) {
-        watch->no_progress_ms += (unsigned)(now - watch->last_break);
-    }
-    watch->last_break = now;
-    if (++watch->breaks % 2 == 0 && endpoint->paths != NULL && !endpoint->is_blocked) {
-        endpoint->path = (endpoint->path + 1) % endpoint->path_count;
-    }
-    if (watch->breaks > QUICK_TRIES) {
-        watch->next_call = now + LONGEST_PAUSE;
-    }
-}
-
-XYZ_NORETURN static void give_up(xyz_endpoint_t *endpoint, const char *topic, const char *detail)
-{
-    if (xyz_endpoint_is_refused(endpoint)) {
-        xyz_endpoint_fail(endpoint, "no queue pair", strerror(endpoint->refusal));
-    }
-    xyz_endpoint_fail(endpoint, topic, detail);
-}
-
-/* Returns whether to go on calling. A peer that is only owed an acknowledgement may have left. */
-static bool account_for_pause(xyz_endpoint_t *endpoint)
-{
-    xyz_watch_t *watch = &endpoint->watch;
-    xyz_engine_t *engine = endpoint->verbs->engine;
-    unsigned timeout = engine->config.path_timeout * 1000;
-    bool has_posted = xyz_kept_of(endpoint->flow.kept.first) != endpoint->flow.unposted ||
-                      endpoint->connection == NULL;
-    bool is_deaf = is_attached(endpoint) && xyz_flow_unacked(&endpoint->flow) != 0 && has_posted &&
-                   watch->is_peer_idle;
-    for (xyz_path_t *path = endpoint->paths; path < endpoint->paths + endpoint->path_count;
-         path++) {
+    XYZ_EACH_PATH (path, endpoint) {
         const xyz_connection_t *connection =
             endpoint->pieces != 0 ? xyz_path_connection(path) : NULL;
-        path->unanswered += path->is_called ? watch->pause : 0;
-        if (connection != NULL && connection->pieces.first != NULL &&
-            watch->no_rdma_ms >= STUCK_AFTER) {
+        if (connection != NULL && connection->pieces.first != NULL) {
             abandon(path, "RDMA does not finish");
         }
     }
-    watch->no_reply_ms = watch->is_answered ? 0 : watch->no_reply_ms + watch->pause;
-    watch->no_rdma_ms = watch->no_rdma_ms >= STUCK_AFTER
-                            ? 0
-                            : watch->no_rdma_ms + (watch->is_peer_idle ? watch->pause : 0);
-    watch->no_ack_ms += is_deaf ? watch->pause : 0;
-    /* A peer that computes may be unable to make a connection until it has ended the last. */
-    bool is_held_up =
-        endpoint->is_blocked || (xyz_endpoint_is_refused(endpoint) && !watch->is_peer_idle);
-    watch->no_progress_ms +=
-        watch->is_answered && !is_attached(endpoint) && !is_held_up ? watch->pause : 0;
-    engine->counters.connect_retries++;
-    if (watch->no_reply_ms >= timeout && (awaits(endpoint) || watch->is_suspect)) {
-        char seconds[16];
-        snprintf(seconds, sizeof(seconds), "%u", engine->config.path_timeout);
-        give_up(endpoint, "no reply", seconds);
+}
+
+/* A refusal that is still going on explains either failure better. */
+static void lose(xyz_endpoint_t *endpoint, const char *topic, const char *detail)
+{
+    bool is_refused = xyz_endpoint_is_refused(endpoint);
+    xyz_endpoint_lose(endpoint, is_refused ? "no queue pair" : topic,
+                      is_refused ? strerror(endpoint->refusal) : detail);
+}
+
+/* Returns whether to call again. */
+static bool act(xyz_endpoint_t *endpoint, xyz_action_t action)
+{
+    xyz_flow_t *flow = &endpoint->flow;
+    const char *fault = endpoint->fault;
+    char seconds[16];
+    switch (action) {
+    case XYZ_CALL_AGAIN:
+        return true;
+    case XYZ_REPLACE_RDMA:
+        abandon_rdma(endpoint);
+        return true;
+    case XYZ_REPLACE_LANE:
+        abandon(xyz_endpoint_path(endpoint),
+                fault != NULL ? fault : "packets do not arrive, though probes do");
+        return true;
+    case XYZ_STOP_CALLING:
+        flow->announced = flow->expected;
+        flow->ack_now = false;
+        endpoint->has_left = flow->is_leaving;
+        stop_calling(endpoint);
+        return false;
+    case XYZ_LOSE_FOR_NO_REPLY:
+        snprintf(seconds, sizeof(seconds), "%u", flow->peer->engine->config.path_timeout);
+        lose(endpoint, "no reply", seconds);
+        return false;
+    default:
+        lose(endpoint, "connection broken", fault != NULL ? fault : "it cannot be set up");
+        return false;
     }
-    if (watch->no_ack_ms >= DEAF_AFTER) {
-        watch->no_ack_ms = 0;
-        abandon(xyz_endpoint_path(endpoint), endpoint->fault != NULL
-                                                 ? endpoint->fault
-                                                 : "packets do not arrive, though probes do");
-    }
-    return watch->no_reply_ms < timeout;
+}
+
+static xyz_observation_t observe(const xyz_endpoint_t *endpoint)
+{
+    const xyz_watch_t *watch = &endpoint->watch;
+    const xyz_flow_t *flow = &endpoint->flow;
+    bool has_posted =
+        xyz_kept_of(flow->kept.first) != flow->unposted || endpoint->state == XYZ_DATAGRAMS;
+    return (xyz_observation_t){.pause_ms = watch->pause_ms,
+                               .timeout_ms = flow->peer->engine->config.path_timeout * 1000,
+                               .has_answered = watch->has_answered,
+                               .is_polling = watch->is_polling,
+                               .has_lane = xyz_endpoint_has_lane(endpoint),
+                               .is_blocked = xyz_endpoint_is_blocked(endpoint),
+                               .is_refused = xyz_endpoint_is_refused(endpoint),
+                               .awaits_ack = xyz_flow_unacked(flow) != 0 && has_posted,
+                               .needs_peer = awaits(endpoint) || watch->is_suspect};
 }
 
 static void call_path(xyz_path_t *path, unsigned transport, bool is_optional)
 {
     if (!path->is_called) {
         path->is_called = true;
-        path->unanswered = path->outlived = 0;
+        path->unanswered_ms = path->outlived = 0;
     }
     path->is_outlived = false;
     xyz_path_call(path, transport, is_optional);
 }
 
-/* A dead end can hold the service thread up for a second. So worse paths wait longer for their
- * turn, and get none while a better one answers. */
+/* Looking for a neighbour that is not there holds the service thread up for a second. So worse
+ * paths wait longer for their turn, and get none while a better one answers. Paths that may be
+ * carrying RDMA are always probed. */
 static void probe_others(xyz_endpoint_t *endpoint, const xyz_path_t *own)
 {
     unsigned patience = 0;
     bool has_spare = false;
-    for (xyz_path_t *path = endpoint->paths; path < endpoint->paths + endpoint->path_count;
-         path++) {
+    XYZ_EACH_PATH (path, endpoint) {
         if (path == own) {
             continue;
         }
-        patience += TRY_OTHERS_AFTER;
-        bool is_due = !has_spare && own->unanswered >= patience;
+        patience += XYZ_PROBE_NEXT_PATH_MS;
+        bool is_due = !has_spare && own->unanswered_ms >= patience;
         has_spare |= path->is_trusted && !path->is_called;
         if (is_due || (endpoint->pieces != 0 && xyz_path_connection(path) != NULL)) {
             call_path(path, 0, false);
@@ -166,71 +156,98 @@ static void probe_others(xyz_endpoint_t *endpoint, const xyz_path_t *own)
     }
 }
 
-void xyz_watch_call(xyz_endpoint_t *endpoint, uint64_t now)
+static void call(xyz_endpoint_t *endpoint, uint64_t now)
 {
     xyz_watch_t *watch = &endpoint->watch;
-    xyz_flow_t *flow = &endpoint->flow;
     xyz_endpoint_path(endpoint);
-    if (watch->pause != 0 && !account_for_pause(endpoint)) {
-        flow->announced = flow->expected;
-        flow->ack_now = false;
-        endpoint->has_left = flow->is_leaving;
-        stop_calling(endpoint);
+    XYZ_EACH_PATH (path, endpoint) {
+        path->unanswered_ms += path->is_called ? watch->pause_ms : 0;
+    }
+    xyz_verdict_t verdict = xyz_judge_silence(watch->silence, observe(endpoint));
+    if (watch->silence.no_reply_ms < XYZ_LEAVE_PATH_MS &&
+        verdict.silence.no_reply_ms >= XYZ_LEAVE_PATH_MS) {
+        xyz_endpoint_note(endpoint, "the peer has stopped answering");
+    }
+    endpoint->all->part.engine->counters.connect_retries += watch->pause_ms != 0;
+    watch->silence = verdict.silence;
+    if (!act(endpoint, verdict.action)) {
         return;
     }
-    bool is_busy = watch->is_answered && !watch->is_peer_idle &&
-                   (is_attached(endpoint) || endpoint->is_blocked);
-    watch->pause = (unsigned)xyz_min(xyz_max(2 * (size_t)watch->pause, FIRST_PAUSE),
-                                     is_busy && endpoint->verbs->engine->config.path_timeout >= 8
-                                         ? BUSY_PEER_PAUSE
-                                         : LONGEST_PAUSE);
-    watch->next_call = now + watch->pause;
-    watch->is_answered = watch->is_peer_idle = false;
+    watch->pause_ms = verdict.action == XYZ_REPLACE_LANE ? XYZ_FIRST_PAUSE_MS : verdict.pause_ms;
+    watch->next_call = now + watch->pause_ms;
+    watch->has_answered = watch->is_polling = false;
 
     xyz_path_t *own = xyz_endpoint_path(endpoint);
-    bool connects = endpoint->connection == NULL && endpoint->transport != XYZ_TRANSPORT_UD &&
-                    !endpoint->is_blocked;
+    bool connects = endpoint->state != XYZ_CONNECTED && endpoint->transport != XYZ_TRANSPORT_UD &&
+                    !xyz_endpoint_is_blocked(endpoint);
     call_path(own, connects ? own->plan.connected : 0, xyz_path_may_fall_back(own));
     probe_others(endpoint, own);
-    xyz_flow_activate(flow);
+    xyz_flow_activate(&endpoint->flow);
+}
+
+void xyz_watch_seek_lane(xyz_endpoint_t *endpoint)
+{
+    if (!xyz_endpoint_attach(endpoint) && endpoint->watch.next_call == 0 &&
+        !endpoint->flow.closed) {
+        call(endpoint, xyz_milliseconds());
+    }
+}
+
+/* `answering` has answered a call. Other paths that keep failing to are given up, and if the lane
+ * was on one of them, it moves here. */
+static void leave_silent_paths(xyz_endpoint_t *endpoint, const xyz_path_t *answering)
+{
+    XYZ_EACH_PATH (path, endpoint) {
+        path->outlived += !path->is_outlived;
+        path->is_outlived = true;
+        if (!path->is_called || path->outlived < XYZ_OUTLIVED_CALLS ||
+            path->unanswered_ms < (xyz_path_connection(path) != NULL ? XYZ_LEAVE_CONNECTED_PATH_MS
+                                                                     : XYZ_LEAVE_PATH_MS)) {
+            continue;
+        }
+        abandon(path, "no reply on this route");
+        if (path == &endpoint->paths[endpoint->path]) {
+            endpoint->all->gids[path->route.here] =
+                path->route.here != answering->route.here ? XYZ_DOUBTFUL : XYZ_WORKS;
+            endpoint->path = (unsigned)(answering - endpoint->paths);
+            endpoint->watch.next_call = endpoint->watch.pause_ms = 0;
+            xyz_endpoint_note(endpoint, "it moves to a path that answers");
+        }
+    }
+}
+
+static void unblock(xyz_endpoint_t *endpoint)
+{
+    if (endpoint->state == XYZ_DRAINING) {
+        endpoint->after_draining = XYZ_UNCONNECTED;
+    } else {
+        xyz_endpoint_enter(endpoint, XYZ_UNCONNECTED, "the peer is polling");
+    }
+    endpoint->watch.next_call = 0;
 }
 
 void xyz_watch_answered(xyz_path_t *path, uint32_t idle_ticks)
 {
     xyz_endpoint_t *endpoint = path->endpoint;
     xyz_watch_t *watch = &endpoint->watch;
-    uint32_t idle_for = watch->knows_peer_ticks ? idle_ticks - watch->peer_idle_ticks : 0;
-    watch->knows_peer_ticks = watch->is_answered = true;
+    uint32_t idle_for = watch->knows_idle_ticks ? idle_ticks - watch->peer_idle_ticks : 0;
+    XYZ_LOG(endpoint->all->part.engine, XYZ_LOG_CALLS,
+            "rank %u answers, from its address %u to our address %u",
+            xyz_name_rank(path->route.name), path->route.there, path->route.here);
+    watch->knows_idle_ticks = watch->has_answered = true;
     watch->peer_idle_ticks = idle_ticks;
-    if (idle_for >= IDLE_PEER_TICKS && idle_for <= INT32_MAX) {
-        watch->is_peer_idle = true;
+    if (idle_for >= XYZ_POLLING_PEER_TICKS && idle_for <= INT32_MAX) {
+        watch->is_polling = true;
         xyz_flow_nudge(&endpoint->flow);
     }
-    if (idle_for != 0 && endpoint->is_blocked) {
-        endpoint->is_blocked = false;
-        watch->next_call = 0;
+    if (idle_for != 0 && xyz_endpoint_is_blocked(endpoint)) {
+        unblock(endpoint);
     }
     path->is_called = false;
-    path->unanswered = 0;
+    path->unanswered_ms = 0;
     path->is_trusted = true;
-    endpoint->verbs->gids[path->route.here] = XYZ_WORKS;
-
-    for (xyz_path_t *other = endpoint->paths; other < endpoint->paths + endpoint->path_count;
-         other++) {
-        other->outlived += !other->is_outlived;
-        other->is_outlived = true;
-        if (other->is_called && other->outlived >= OUTLIVED_CALLS &&
-            other->unanswered >=
-                (xyz_path_connection(other) != NULL ? ABANDON_CONNECTED_AFTER : ABANDON_AFTER)) {
-            abandon(other, "no reply on this route");
-            if (other == &endpoint->paths[endpoint->path]) {
-                endpoint->verbs->gids[other->route.here] =
-                    other->route.here != path->route.here ? XYZ_DOUBTFUL : XYZ_WORKS;
-                endpoint->path = (unsigned)(path - endpoint->paths);
-                watch->next_call = watch->pause = 0;
-            }
-        }
-    }
+    endpoint->all->gids[path->route.here] = XYZ_WORKS;
+    leave_silent_paths(endpoint, path);
     watch->is_suspect &= path != &endpoint->paths[endpoint->path];
     xyz_endpoint_attach(endpoint);
 }
@@ -239,31 +256,44 @@ static void note_progress(xyz_endpoint_t *endpoint)
 {
     xyz_watch_t *watch = &endpoint->watch;
     xyz_flow_t *flow = &endpoint->flow;
-    /* A peer that only repeats itself gets no acknowledgements, so our own route may be dead. */
-    if (watch->heard == flow->expected && flow->repeats >= SUSPECT_REPEATS) {
+    if (watch->heard == flow->expected && flow->repeats >= XYZ_SUSPECT_AFTER_REPEATS) {
         flow->repeats = 0;
         watch->is_suspect = !flow->is_leaving;
     }
     if (watch->heard != flow->expected) {
         flow->repeats = 0;
         watch->heard = flow->expected;
-        watch->no_reply_ms = watch->idle_ticks = 0;
+        watch->silence.no_reply_ms = watch->idle_ticks = 0;
         watch->is_suspect = false;
-        watch->progress_time = endpoint->verbs->now;
+        watch->progress_time = endpoint->all->now;
     }
     if (watch->progress != flow->acked + endpoint->pieces_done) {
         watch->progress = flow->acked + endpoint->pieces_done;
-        watch->quiet_ticks = watch->idle_ticks = watch->no_reply_ms = watch->no_ack_ms =
-            watch->no_rdma_ms = watch->no_progress_ms = watch->breaks = 0;
-        watch->progress_time = endpoint->verbs->now;
+        watch->silence = (xyz_silence_t){0};
+        watch->quiet_ticks = watch->idle_ticks = watch->breaks = 0;
+        watch->progress_time = endpoint->all->now;
     }
 }
 
-static bool may_rest(const xyz_endpoint_t *endpoint)
+/* The peer's card has all that was sent. So the peer is alive, though it may be computing, and its
+ * packets need not keep send buffers from other peers. */
+static void ask_the_card(xyz_endpoint_t *endpoint)
+{
+    xyz_watch_t *watch = &endpoint->watch;
+    if (watch->quiet_ticks >= XYZ_PROBE_AFTER_TICKS && xyz_connected_has_sent(endpoint) &&
+        xyz_flow_should_spill(&endpoint->flow)) {
+        xyz_flow_spill(&endpoint->flow);
+    }
+    if (watch->is_suspect && endpoint->state == XYZ_CONNECTED && xyz_connected_has_sent(endpoint)) {
+        watch->is_suspect = false;
+    }
+}
+
+static bool may_park(const xyz_endpoint_t *endpoint)
 {
     const xyz_flow_t *flow = &endpoint->flow;
-    return flow->ops->is_lossy && !endpoint->is_for_acks && !flow->closed && !flow->is_leaving &&
-           flow->early.first == NULL && flow->assembly == NULL;
+    return endpoint->state == XYZ_DATAGRAMS && !endpoint->is_for_acks && !flow->closed &&
+           !flow->is_leaving && flow->early.first == NULL && flow->assembly == NULL;
 }
 
 void xyz_watch_tick(xyz_flow_t *flow)
@@ -274,55 +304,46 @@ void xyz_watch_tick(xyz_flow_t *flow)
         return;
     }
     note_progress(endpoint);
-    if (watch->no_progress_ms >=
-        xyz_max((size_t)endpoint->verbs->engine->config.path_timeout * 1000, LEAST_FRUITLESS)) {
-        give_up(endpoint, "connection broken",
-                endpoint->fault != NULL ? endpoint->fault : "it cannot be set up");
-    }
     bool has_lane = xyz_endpoint_attach(endpoint);
     bool is_busy =
         awaits(endpoint) || xyz_flow_owes_ack(flow) || (flow->is_leaving && !endpoint->has_left);
     watch->quiet_ticks = awaits(endpoint) ? watch->quiet_ticks + 1 : 0;
-    if (watch->quiet_ticks >= STALLED_TICKS && endpoint->connection != NULL &&
-        xyz_connected_has_sent(endpoint) && xyz_flow_should_spill(flow)) {
-        xyz_flow_spill(flow);
-    }
-    if (watch->is_suspect && endpoint->connection != NULL && xyz_connected_has_sent(endpoint)) {
-        watch->is_suspect = false;
+    if (endpoint->state == XYZ_CONNECTED) {
+        ask_the_card(endpoint);
     }
     bool uses_cm =
         endpoint->paths != NULL && endpoint->paths[endpoint->path].route.rail.control_qp == 0;
     if ((is_busy && !has_lane) || watch->is_suspect ||
-        watch->quiet_ticks >= (uses_cm ? STALLED_CM_TICKS : STALLED_TICKS)) {
-        if (endpoint->verbs->now >= watch->next_call) {
-            xyz_watch_call(endpoint, endpoint->verbs->now);
+        watch->quiet_ticks >= (uses_cm ? XYZ_PROBE_BY_CM_AFTER_TICKS : XYZ_PROBE_AFTER_TICKS)) {
+        if (endpoint->all->now >= watch->next_call) {
+            call(endpoint, endpoint->all->now);
         }
-    } else if (watch->pause != 0) {
+    } else if (watch->pause_ms != 0) {
         stop_calling(endpoint);
     }
     is_busy |= xyz_endpoint_promote(endpoint) || watch->is_suspect;
-    if (is_busy || (may_rest(endpoint) && ++watch->idle_ticks < RESTING_TICKS)) {
+    if (is_busy || (may_park(endpoint) && ++watch->idle_ticks < XYZ_PARK_AFTER_TICKS)) {
         xyz_flow_activate(flow);
-    } else if (may_rest(endpoint) && !flow->is_active) {
-        xyz_endpoint_rest(endpoint);
+    } else if (may_park(endpoint) && !flow->is_active) {
+        xyz_endpoint_park(endpoint);
     }
 }
 
 /* A rank may be waiting for a peer that owes it no acknowledgement, so each is asked in turn.
  * On a connection its card can answer, so that a rank which a debugger has stopped counts as alive.
  */
-void xyz_watch_suspect_next(xyz_verbs_t *verbs)
+void xyz_watch_suspect_next(xyz_endpoints_t *all)
 {
-    const xyz_map_t *peers = &verbs->engine->peers;
+    const xyz_map_t *peers = &all->part.engine->peers;
     for (size_t looked = 0; looked < xyz_min(peers->size, 64); looked++) {
-        xyz_peer_t *peer = peers->cells[verbs->next_suspect++ % peers->size];
+        xyz_peer_t *peer = peers->cells[all->next_suspect++ % peers->size];
         xyz_endpoint_t *endpoint =
-            peer != NULL && !peer->is_released ? xyz_endpoint_wake(verbs, peer) : NULL;
+            peer != NULL && !peer->is_released ? xyz_endpoint_wake(peer) : NULL;
         if (endpoint != NULL && !endpoint->flow.closed && !endpoint->flow.is_leaving &&
             (endpoint->flow.next != 0 || endpoint->flow.expected != 0) &&
-            verbs->now - endpoint->watch.progress_time >= SUSPECT_AFTER) {
+            all->now - endpoint->watch.progress_time >= XYZ_SUSPECT_IF_QUIET_MS) {
             endpoint->watch.is_suspect =
-                endpoint->connection == NULL || xyz_connected_mark(endpoint);
+                endpoint->state != XYZ_CONNECTED || xyz_connected_mark(endpoint);
             xyz_flow_activate(&endpoint->flow);
             return;
         }

@@ -1,6 +1,7 @@
 #include "engine/transport/verbs/rdma/kernel.h"
 
 #include "engine/base/system.h"
+#include "engine/core/log.h"
 #include "engine/transport/verbs/device/route.h"
 #include "kernel/xyz_rv.h"
 
@@ -94,12 +95,12 @@ static const char *attach(xyz_kernel_t *kernel, xyz_engine_t *engine, size_t bud
     return NULL;
 }
 
-void xyz_kernel_open(xyz_kernel_t *kernel, xyz_engine_t *engine, size_t budget)
+bool xyz_kernel_open(xyz_kernel_t *kernel, xyz_engine_t *engine, size_t budget)
 {
     xyz_rendezvous_t wanted = engine->config.rendezvous;
     *kernel = (xyz_kernel_t){.fd = -1, .counters = &engine->counters};
     if (wanted != XYZ_RENDEZVOUS_AUTO && wanted != XYZ_RENDEZVOUS_KERNEL) {
-        return;
+        return true;
     }
     kernel->fd = open("/dev/xyz_rv", O_RDONLY | O_CLOEXEC);
     bool is_absent = kernel->fd < 0 && errno != EACCES && errno != EPERM;
@@ -107,15 +108,18 @@ void xyz_kernel_open(xyz_kernel_t *kernel, xyz_engine_t *engine, size_t budget)
                         : is_absent     ? "xyz_rv is not loaded"
                                         : "this user may not open /dev/xyz_rv";
     if (fault == NULL) {
-        return;
+        XYZ_LOG(engine, XYZ_LOG_START, "the kernel module carries large messages");
+        return true;
     }
     xyz_kernel_close(kernel);
     if (wanted == XYZ_RENDEZVOUS_KERNEL) {
-        XYZ_FAIL(engine, "no kernel module", engine->address.host, fault);
+        XYZ_TELL(engine, XYZ_CANNOT_START, "no kernel module", engine->address.host, fault);
+        return false;
     }
     if (!is_absent) {
         xyz_note_choice(engine, "kernel module", fault, 0);
     }
+    return true;
 }
 
 void xyz_kernel_close(xyz_kernel_t *kernel)

@@ -12,9 +12,9 @@ typedef struct {
     xyz_counters_t *counters;
 } xyz_kernel_t;
 
-/* Completes the engine's address. Without the module, that is an error only if it is named.
+/* Completes the engine's address. Without the module, false only if it is named.
  * Idle regions may keep `budget` bytes pinned. */
-void xyz_kernel_open(xyz_kernel_t *kernel, xyz_engine_t *engine, size_t budget);
+bool xyz_kernel_open(xyz_kernel_t *kernel, xyz_engine_t *engine, size_t budget);
 
 /* Waits for transfers, and ends all access. */
 void xyz_kernel_close(xyz_kernel_t *kernel);

@@ -1,26 +1,27 @@
-#include "engine/transport/verbs/rdma/lease.h"
+/* Keys that a region's owner leases for one piece of a transfer. */
+#include "engine/transport/verbs/rdma/rdma.h"
 
 static void grant(xyz_peer_t *peer, const xyz_key_request_t *request, char *base, unsigned access,
                   xyz_key_reply_t *reply)
 {
-    xyz_verbs_t *verbs = xyz_verbs_of(peer->engine->verbs);
+    xyz_rdma_t *rdma = xyz_rdma_of(peer->engine);
     uint64_t handle;
     uint32_t key;
-    if (request->rail < verbs->network.rail_count) {
-        xyz_pin_t *pin = xyz_memory_pin(verbs, request->rail, base, request->length, access);
+    if (request->rail < rdma->network->rail_count) {
+        xyz_pin_t *pin = xyz_memory_pin(rdma, request->rail, base, request->length, access);
         if (pin != NULL) {
             reply->lease = xyz_id_add(peer->engine, XYZ_ID_LEASE, pin);
             reply->remote_key = xyz_pin_on(pin, request->rail)->rkey;
         }
-    } else if (request->rail == XYZ_KERNEL_RAIL &&
-               xyz_endpoint_kernel_lease(xyz_endpoint_meet(verbs, peer), base, request->length,
-                                         access, &handle, &key)) {
+    } else if (request->rail == XYZ_KERNEL_RAIL && xyz_endpoint_meet(peer) != NULL &&
+               xyz_endpoint_kernel_lease(xyz_endpoint_wake(peer), base, request->length, access,
+                                         &handle, &key)) {
         reply->lease = xyz_id_add(peer->engine, XYZ_ID_KERNEL_LEASE, (void *)(uintptr_t)handle);
         reply->remote_key = key;
     }
 }
 
-static void on_key_request(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_lease_on_request(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
     xyz_key_request_t request;
@@ -39,23 +40,17 @@ static void on_key_request(xyz_peer_t *peer, unsigned kind, const void *data, si
     xyz_lane_post(peer, XYZ_KIND_KEY_REPLY, &reply, sizeof(reply));
 }
 
-static void on_key_return(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_lease_on_return(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
-    xyz_verbs_t *verbs = xyz_verbs_of(peer->engine->verbs);
+    xyz_rdma_t *rdma = xyz_rdma_of(peer->engine);
     xyz_id_t lease;
     xyz_message_head(peer, &lease, sizeof(lease), data, length);
     void *handle = xyz_ids_find(&peer->engine->ids, XYZ_ID_KERNEL_LEASE, lease);
     if (handle != NULL) {
-        xyz_kernel_take_back(&verbs->kernel, (uintptr_t)handle);
+        xyz_kernel_take_back(&rdma->kernel, (uintptr_t)handle);
     } else {
-        xyz_memory_unpin(verbs, xyz_peer_object(peer, XYZ_ID_LEASE, lease));
+        xyz_memory_unpin(rdma, xyz_peer_object(peer, XYZ_ID_LEASE, lease));
     }
     xyz_ids_remove(&peer->engine->ids, lease);
-}
-
-void xyz_leases_open(xyz_engine_t *engine)
-{
-    engine->handlers[XYZ_KIND_KEY_REQUEST] = on_key_request;
-    engine->handlers[XYZ_KIND_KEY_RETURN] = on_key_return;
 }

@@ -3,17 +3,20 @@
  * If the region's handle has no key, its owner is asked to pin each piece and lease a key for it.
  * When either side cannot pin a piece, or its connection breaks, the pieces under way finish and
  * the rest is copied. */
+#include "engine/transport/verbs/rdma/rdma.h"
 #include "engine/core/copy.h"
-#include "engine/transport/verbs/rdma/lease.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #define LEAST_STRIPE (128 * XYZ_KIB)
 #define STRIPES_PER_TRANSFER 16
+#define KERNEL_MICROSECONDS \
+    100 /* between looks of a sleeping rank, since the module wakes nobody */
 
 typedef struct {
-    xyz_waiter_t waiter; /* until the connection is up and has room; then in its queue of pieces */
+    xyz_waiter_t waiter; /* until the connection is up and has room */
+    xyz_posted_rdma_t posted;
     xyz_transfer_t *transfer;
     xyz_endpoint_t *endpoint;
     xyz_path_t *path; /* NULL if the module moves it */
@@ -22,7 +25,6 @@ typedef struct {
     xyz_pin_t *pin;
     xyz_id_t lease; /* the owner's id for the key, if it is a leased one */
     uint32_t remote_key;
-    xyz_done_t failure;
 } piece_t;
 
 /* Of a transfer: `issued` bytes have been given to pieces, `pieces` of which are under way, and
@@ -36,7 +38,7 @@ static void end_piece(xyz_endpoint_t *endpoint, piece_t *piece, bool moved)
 {
     xyz_transfer_t *transfer = piece->transfer;
     if (piece->pin != NULL) {
-        xyz_memory_unpin(endpoint->verbs, piece->pin);
+        xyz_memory_unpin(xyz_rdma_of(endpoint->flow.peer->engine), piece->pin);
     }
     if (piece->lease != 0) {
         xyz_lane_post(transfer->peer, XYZ_KIND_KEY_RETURN, &piece->lease, sizeof(piece->lease));
@@ -53,12 +55,12 @@ static void end_piece(xyz_endpoint_t *endpoint, piece_t *piece, bool moved)
     if (--transfer->pieces != 0 || wants_pieces(transfer)) {
         return;
     }
-    xyz_counters_t *counters = &endpoint->verbs->engine->counters;
+    xyz_counters_t *counters = &endpoint->flow.peer->engine->counters;
     *(transfer->by_kernel ? &counters->kernel_bytes : &counters->rdma_bytes) += transfer->moved;
     if (transfer->moved < transfer->length) {
         xyz_copy_start(transfer, transfer->moved);
     } else {
-        xyz_transfer_finish(transfer);
+        xyz_transfer_finish(transfer, XYZ_OK);
     }
 }
 
@@ -86,28 +88,16 @@ static void post_requests(piece_t *piece, xyz_connection_t *connection)
         xyz_connection_prepare(connection, &write, XYZ_WORK_SEND);
     }
     xyz_connection_prepare(connection, &read, XYZ_WORK_PIECE);
-    xyz_queue_push(&connection->pieces, &piece->waiter.node);
-    xyz_connected_post(piece->endpoint->verbs, connection, transfer->is_put ? &write : &read);
-}
-
-static void start_pieces(xyz_endpoint_t *endpoint);
-
-static void give_up(xyz_done_t *done)
-{
-    piece_t *piece = XYZ_OWNER(done, piece_t, failure);
-    xyz_endpoint_t *endpoint = piece->endpoint;
-    xyz_engine_t *engine = endpoint->verbs->engine;
-    xyz_lock(engine);
-    end_piece(endpoint, piece, false);
-    start_pieces(endpoint);
-    xyz_unlock(engine);
+    xyz_queue_push(&connection->pieces, &piece->posted.node);
+    xyz_slots_post(&piece->endpoint->all->slots, connection, transfer->is_put ? &write : &read);
 }
 
 /* A piece's end may put more work on the lane, so it is left until the backlog is not being run. */
 static xyz_resume_t give_up_later(piece_t *piece)
 {
-    piece->failure.run = give_up;
-    xyz_complete(piece->endpoint->verbs->engine, &piece->failure);
+    xyz_rdma_t *rdma = xyz_rdma_of(piece->transfer->peer->engine);
+    xyz_queue_push(&rdma->failed, &piece->posted.node);
+    xyz_schedule(rdma->part.engine, &rdma->chore);
     return XYZ_SENT;
 }
 
@@ -122,8 +112,9 @@ static xyz_resume_t post_piece(xyz_waiter_t *waiter, xyz_peer_t *peer)
                                endpoint->transport == XYZ_TRANSPORT_UD || endpoint->flow.closed)) {
         return give_up_later(piece);
     }
-    if (connection == NULL || endpoint->is_blocked || xyz_connection_room(connection) < 2) {
-        return XYZ_BLOCKED;
+    if (connection == NULL || xyz_endpoint_is_blocked(endpoint) ||
+        xyz_connection_room(connection) < 2) {
+        return XYZ_LANE_FULL;
     }
     post_requests(piece, connection);
     return XYZ_SENT;
@@ -131,16 +122,17 @@ static xyz_resume_t post_piece(xyz_waiter_t *waiter, xyz_peer_t *peer)
 
 static xyz_resume_t post_to_kernel(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
-    (void)peer;
     piece_t *piece = XYZ_OWNER(waiter, piece_t, waiter);
     xyz_endpoint_t *endpoint = piece->endpoint;
-    if (xyz_endpoint_kernel_piece(endpoint) == 0) {
+    xyz_rdma_t *rdma = xyz_rdma_of(peer->engine);
+    if (xyz_endpoint_kernel_piece(endpoint) == 0 || peer->has_ended) {
         return give_up_later(piece);
     }
-    int error = xyz_kernel_post(&endpoint->verbs->kernel, &endpoint->kernel, piece->transfer,
-                                piece->offset, piece->length, piece->remote_key, piece);
+    int error = xyz_kernel_post(&rdma->kernel, &endpoint->kernel, piece->transfer, piece->offset,
+                                piece->length, piece->remote_key, piece);
     if (error == 0 || error == EAGAIN) {
-        return error == 0 ? XYZ_SENT : XYZ_BLOCKED;
+        xyz_schedule(peer->engine, &rdma->chore);
+        return error == 0 ? XYZ_SENT : XYZ_LANE_FULL;
     }
     xyz_endpoint_kernel_failed(endpoint, error);
     return give_up_later(piece);
@@ -151,9 +143,9 @@ static void use_key(xyz_endpoint_t *endpoint, piece_t *piece, uint32_t remote_ke
     xyz_transfer_t *transfer = piece->transfer;
     piece->remote_key = remote_key;
     if (piece->path != NULL) {
-        piece->pin = xyz_memory_pin(endpoint->verbs, xyz_path_rail(piece->path)->index,
-                                    transfer->local.base + piece->offset, piece->length,
-                                    transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
+        piece->pin = xyz_memory_pin(xyz_rdma_of(endpoint->flow.peer->engine),
+                                    piece->path->rail->index, transfer->local.base + piece->offset,
+                                    piece->length, transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
     }
     if (transfer->by_kernel || piece->pin != NULL) {
         xyz_lane_enqueue(transfer->peer, &piece->waiter);
@@ -179,12 +171,15 @@ static bool plan_piece(piece_t *piece)
     return most != 0;
 }
 
+static void piece_finished(xyz_posted_rdma_t *posted, bool has_moved);
+
 static void start_piece(xyz_endpoint_t *endpoint, xyz_transfer_t *transfer)
 {
-    xyz_engine_t *engine = endpoint->verbs->engine;
+    xyz_engine_t *engine = endpoint->flow.peer->engine;
     piece_t *piece = xyz_alloc(engine, sizeof(*piece));
     *piece = (piece_t){
         .waiter = {.resume = transfer->by_kernel ? post_to_kernel : post_piece, .allocated = true},
+        .posted.finished = piece_finished,
         .transfer = transfer,
         .endpoint = endpoint,
         .offset = transfer->issued};
@@ -196,7 +191,7 @@ static void start_piece(xyz_endpoint_t *endpoint, xyz_transfer_t *transfer)
         xyz_queue_pop(&endpoint->transfers);
     }
     unsigned their_rail = piece->path != NULL ? piece->path->route.gid.rail : XYZ_KERNEL_RAIL;
-    if (!can_move) {
+    if (!can_move || transfer->peer->has_ended) {
         end_piece(endpoint, piece, false);
     } else if (transfer->remote.flags & (XYZ_HANDLE_KEYED << their_rail)) {
         use_key(endpoint, piece, transfer->remote.remote_keys[their_rail % XYZ_RAILS]);
@@ -224,7 +219,7 @@ static bool start(xyz_transfer_t *transfer)
     if (transfer->length < XYZ_RDMA_FROM) {
         return false;
     }
-    xyz_endpoint_t *endpoint = xyz_endpoint_wake(xyz_verbs_of(peer->engine->verbs), peer);
+    xyz_endpoint_t *endpoint = xyz_endpoint_wake(peer);
     xyz_flow_activate(&endpoint->flow);
     bool is_connected = endpoint->transport != XYZ_TRANSPORT_UD;
 
@@ -246,25 +241,34 @@ static bool start(xyz_transfer_t *transfer)
 
 const xyz_mover_t xyz_rdma_mover = {.start = start};
 
-void xyz_rdma_completed(xyz_connection_t *connection, bool moved)
+static void piece_finished(xyz_posted_rdma_t *posted, bool has_moved)
 {
-    piece_t *piece = XYZ_OWNER(xyz_queue_pop(&connection->pieces), piece_t, waiter.node);
+    piece_t *piece = XYZ_OWNER(posted, piece_t, posted);
     xyz_endpoint_t *endpoint = piece->endpoint;
-    end_piece(endpoint, piece, moved);
+    end_piece(endpoint, piece, has_moved);
     start_pieces(endpoint);
 }
 
-unsigned xyz_rdma_poll_kernel(xyz_verbs_t *verbs)
+/* It keeps itself scheduled while the module has transfers of ours. */
+static unsigned finish_pieces(xyz_chore_t *chore)
 {
+    xyz_rdma_t *rdma = XYZ_OWNER(chore, xyz_rdma_t, chore);
+    xyz_kernel_t *kernel = &rdma->kernel;
     unsigned count = 0;
     int error;
-    for (piece_t *piece; (piece = xyz_kernel_next(&verbs->kernel, &error)) != NULL; count++) {
-        xyz_endpoint_t *endpoint = piece->endpoint;
+    for (; rdma->failed.first != NULL; count++) {
+        piece_finished((xyz_posted_rdma_t *)xyz_queue_pop(&rdma->failed), false);
+    }
+    for (piece_t *piece;
+         kernel->posted != kernel->seen && (piece = xyz_kernel_next(kernel, &error)) != NULL;
+         count++) {
         if (error != 0) {
-            xyz_endpoint_kernel_failed(endpoint, error);
+            xyz_endpoint_kernel_failed(piece->endpoint, error);
         }
-        end_piece(endpoint, piece, error == 0);
-        start_pieces(endpoint);
+        piece_finished(&piece->posted, error == 0);
+    }
+    if (kernel->posted != kernel->seen) {
+        xyz_schedule(rdma->part.engine, chore);
     }
     return count;
 }
@@ -289,8 +293,40 @@ static void on_key_reply(xyz_peer_t *peer, unsigned kind, const void *data, size
     start_pieces(endpoint);
 }
 
-void xyz_rdma_open(xyz_verbs_t *verbs)
+/* Pieces that wait for a key end here. The others end with their connection, or in the backlog. */
+static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
 {
-    xyz_leases_open(verbs->engine);
-    verbs->engine->handlers[XYZ_KIND_KEY_REPLY] = on_key_reply;
+    xyz_ids_t *ids = &part->engine->ids;
+    for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_PIECE, id)) != 0;) {
+        piece_t *piece = xyz_ids_find(ids, XYZ_ID_PIECE, id);
+        if (piece->transfer->peer == peer) {
+            xyz_ids_remove(ids, id);
+            piece_finished(&piece->posted, false);
+        }
+    }
+}
+
+static unsigned arm(xyz_part_t *part)
+{
+    return xyz_rdma_of(part->engine)->chore.is_queued ? KERNEL_MICROSECONDS : UINT32_MAX;
+}
+
+bool xyz_rdma_open(xyz_rdma_t *rdma, xyz_engine_t *engine, xyz_network_t *network)
+{
+    static const xyz_handler_t handlers[] = {
+        [XYZ_OWN_KIND(XYZ_KIND_KEY_REQUEST)] = xyz_lease_on_request,
+        [XYZ_OWN_KIND(XYZ_KIND_KEY_REPLY)] = on_key_reply,
+        [XYZ_OWN_KIND(XYZ_KIND_KEY_RETURN)] = xyz_lease_on_return,
+    };
+    *rdma = (xyz_rdma_t){
+        .part = {.arm = arm, .end_peer = end_peer}, .network = network, .chore.run = finish_pieces};
+    xyz_memory_open(rdma);
+    xyz_engine_add(engine, XYZ_PART_RDMA, &rdma->part, handlers, XYZ_COUNT(handlers));
+    return xyz_kernel_open(&rdma->kernel, engine, network->budget.user_bytes / 2);
+}
+
+void xyz_rdma_close(xyz_rdma_t *rdma)
+{
+    xyz_kernel_close(&rdma->kernel);
+    xyz_map_clear(&rdma->kernel_faults);
 }

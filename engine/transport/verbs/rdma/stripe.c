@@ -1,39 +1,34 @@
 /* Spreading RDMA over the rails that two ranks have in common, by their speed. */
-#include "engine/transport/verbs/endpoint/endpoint.h"
-
-#define TRIES 7 /* with doubling pauses, 2.5 s in all */
-#define FIRST_PAUSE 20
-#define REST_MILLISECONDS 10000
+#include "engine/transport/verbs/rdma/rdma.h"
 
 /* A bit for each of the path's two ports. */
 static unsigned ports_of(const xyz_path_t *path)
 {
-    return 1U << xyz_path_rail(path)->index | 1U << (XYZ_RAILS + path->route.gid.rail);
+    return 1U << path->rail->index | 1U << (XYZ_RAILS + path->route.gid.rail);
 }
 
 static bool is_software(const xyz_path_t *path)
 {
-    return path->route.rail.software || xyz_path_rail(path)->port.software;
+    return path->route.rail.software || path->rail->port.software;
 }
 
 static bool can_rdma(const xyz_path_t *path)
 {
-    return path->plan.connected != 0 && path->route.rail.reads != 0 &&
-           xyz_path_rail(path)->reads != 0;
+    return path->plan.connected != 0 && path->route.rail.reads != 0 && path->rail->reads != 0;
 }
 
 /* Returns whether the path still has a claim on its ports. */
 static bool call(xyz_path_t *path, uint64_t now)
 {
     if (now < path->next_try) {
-        return path->tries != 0 && path->next_try - now < REST_MILLISECONDS / 2;
+        return path->tries != 0 && path->next_try - now < XYZ_BACK_OFF_MS / 2;
     }
-    if (path->tries == TRIES) {
+    if (path->tries == XYZ_STRIPE_TRIES) {
         path->tries = 0;
-        path->next_try = now + REST_MILLISECONDS;
+        path->next_try = now + XYZ_BACK_OFF_MS;
         return false;
     }
-    path->next_try = now + ((uint64_t)FIRST_PAUSE << path->tries++);
+    path->next_try = now + ((uint64_t)XYZ_FIRST_PAUSE_MS << path->tries++);
     xyz_path_call(path, path->plan.connected, true);
     return true;
 }
@@ -48,7 +43,7 @@ size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_RAILS])
     size_t count = 1;
     paths[0] = &endpoint->paths[endpoint->path];
     unsigned taken = ports_of(paths[0]);
-    for (int is_calling = 0; is_calling < 2 && endpoint->verbs->network.rail_count > count;
+    for (int is_calling = 0; is_calling < 2 && endpoint->all->network->rail_count > count;
          is_calling++) {
         for (xyz_path_t *path = endpoint->paths; path < end; path++) {
             if ((taken & ports_of(path)) != 0 || !can_rdma(path) ||
@@ -58,7 +53,7 @@ size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_RAILS])
             if (xyz_path_connection(path) != NULL) {
                 paths[count++] = path;
                 taken |= ports_of(path);
-            } else if (is_calling && call(path, endpoint->verbs->now)) {
+            } else if (is_calling && call(path, endpoint->all->now)) {
                 taken |= ports_of(path);
             }
         }
@@ -68,8 +63,7 @@ size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_RAILS])
 
 static uint64_t time_for(const xyz_path_t *path, size_t length)
 {
-    return 1024 * length /
-           xyz_max(xyz_min(path->route.rail.speed, xyz_path_rail(path)->address->speed), 1);
+    return 1024 * length / xyz_max(xyz_min(path->route.rail.speed, path->rail->address->speed), 1);
 }
 
 /* The one that would be done first. Loads are kept relative to that, so a newcomer starts level. */

@@ -35,7 +35,6 @@ void xyz_flow_open(xyz_flow_t *flow, xyz_flows_t *flows, xyz_peer_t *peer, uint3
     flow->limit = XYZ_FLOW_WINDOW;
     flow->next = flow->acked = flow->asked = next;
     flow->expected = flow->announced = expected;
-    peer->flow = flow;
 }
 
 void xyz_flow_close(xyz_flow_t *flow)
@@ -45,7 +44,6 @@ void xyz_flow_close(xyz_flow_t *flow)
         free(xyz_queue_pop(&flow->early));
     }
     free(flow->assembly);
-    flow->peer->flow = NULL;
 }
 
 static void send_packet(xyz_flow_t *flow, xyz_message_t *part, unsigned flags)
@@ -123,9 +121,8 @@ static void unblock(xyz_flow_t *flow, size_t packets)
     }
 }
 
-bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message)
+bool xyz_flow_send(xyz_flow_t *flow, xyz_message_t *message)
 {
-    xyz_flow_t *flow = peer->flow;
     if (flow->closed || flow->is_leaving) {
         return true; /* a late credit or key, after one of the two has finalized */
     }

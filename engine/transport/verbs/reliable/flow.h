@@ -8,38 +8,11 @@
 #define XYZ_VERBS_RELIABLE_FLOW_H
 
 #include "engine/core/lane.h"
+#include "engine/transport/verbs/device/packet.h"
 
 #define XYZ_FLOW_WINDOW 64    /* packets on their way to one peer */
 #define XYZ_FLOW_FARTHEST 512 /* the longest message takes fewer of the smallest datagrams */
-#define XYZ_FLOW_FRAGMENT (8 * XYZ_KIB)
-#define XYZ_PACKET_SIZE (XYZ_FLOW_FRAGMENT + 128) /* with room for our header and a user's */
-#define XYZ_PACKET_BUFFER (XYZ_PACKET_SIZE + 64)
-#define XYZ_SEQUENCE_MASK 0xffffffU
 #define XYZ_TICK_MILLISECONDS 2
-
-enum {
-    XYZ_PACKET_DATA = 1 << 0,    /* numbered; without it, a lone acknowledgement */
-    XYZ_PACKET_MORE = 1 << 1,    /* the message goes on in the next packet */
-    XYZ_PACKET_ACK_NOW = 1 << 2, /* the sender has used half of its window, or is waiting */
-    XYZ_PACKET_GOODBYE = 1 << 3, /* the sender has finished and wants nothing more */
-    XYZ_PACKET_SEGMENT = 1 << 4, /* a lane's own: part of a packet that is too long for it */
-};
-
-/* The kinds of lone acknowledgement. */
-enum {
-    XYZ_ACK_PLAIN,
-    XYZ_ACK_IDLE,    /* sent only because the flow has been quiet */
-    XYZ_ACK_REQUEST, /* the sender is blocked; `sequence` is its stamp */
-    XYZ_ACK_ANSWER,  /* `sequence` is the request's */
-};
-
-typedef struct {
-    xyz_name_t source;
-    uint64_t sequence : 24; /* the low bits, here and in ack */
-    uint64_t flags : 6;
-    uint64_t kind : 10;
-    uint64_t ack : 24; /* the next sequence that the sender expects */
-} xyz_packet_t;
 
 /* A packet that awaits its acknowledgement, or that came before its turn. Its payload follows. */
 typedef struct {
@@ -147,6 +120,7 @@ static inline xyz_kept_t *xyz_flows_borrow(xyz_flows_t *flows, bool is_first)
 
 static inline void xyz_flows_give_back(xyz_flows_t *flows, xyz_kept_t *buffer)
 {
+    assert(flows->free_count < flows->buffers);
     flows->free_buffers[flows->free_count++] = buffer;
 }
 
@@ -156,7 +130,7 @@ void xyz_flow_open(xyz_flow_t *flow, xyz_flows_t *flows, xyz_peer_t *peer, uint3
 void xyz_flow_close(xyz_flow_t *flow);
 
 /* The lane's send function. */
-bool xyz_flow_send(xyz_peer_t *peer, xyz_message_t *message);
+bool xyz_flow_send(xyz_flow_t *flow, xyz_message_t *message);
 
 /* Send a lone acknowledgement, if the lane has room: a plain one, or one of that kind. */
 bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags);
@@ -178,11 +152,13 @@ void xyz_flow_rewind(xyz_flow_t *flow);
 /* Takes a packet's cumulative acknowledgement. An old one is ignored. */
 void xyz_flow_acknowledged(xyz_flow_t *flow, uint32_t ack);
 
-/* flow_receive.c. Likewise, and counts it if a blocked sender had to wait for an idle one. */
+/* flow_receive.c. Takes a packet's acknowledgement, and counts in `ack_waits` one that ends a
+ * sender's wait for the peer's timer. */
 void xyz_flow_take_ack(xyz_flow_t *flow, const xyz_packet_t *packet);
 
 /* Takes a packet of at least a header's length. */
 void xyz_flow_receive(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length);
+void xyz_flow_receive_fast(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length);
 
 /* Bit n says that packet `expected` + n has come. */
 uint64_t xyz_flow_early_bits(const xyz_flow_t *flow);

@@ -53,6 +53,7 @@ XYZ_INLINE void xyz_flow_keep(xyz_flow_t *flow, xyz_kept_t *kept, xyz_message_t 
 XYZ_INLINE const xyz_kept_t *xyz_flow_keep_in_pool(xyz_flow_t *flow, xyz_message_t *part,
                                                    unsigned flags, unsigned window)
 {
+    assert(flow->flows->free_count != 0);
     xyz_kept_t *kept = flow->flows->free_buffers[--flow->flows->free_count];
     kept->in_pool = true;
     flow->pooled++;
@@ -75,6 +76,7 @@ XYZ_INLINE void xyz_flow_release(xyz_flow_t *flow, uint32_t ack, bool are_pooled
     flow->waited = 0;
     for (; count != 0; count--) {
         xyz_kept_t *kept = xyz_kept_of(xyz_queue_pop(&flow->kept));
+        assert(kept != NULL && (kept->in_pool || !are_pooled));
         if (are_pooled || kept->in_pool) {
             xyz_flows_give_back(flow->flows, kept);
             flow->pooled--;

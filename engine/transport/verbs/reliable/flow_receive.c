@@ -106,7 +106,7 @@ static void acknowledge_now(xyz_flow_t *flow, unsigned kind, uint32_t sequence)
     }
 }
 
-XYZ_NOINLINE static void receive_any(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
+XYZ_NOINLINE void xyz_flow_receive(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
     if (XYZ_UNLIKELY(packet->flags & XYZ_PACKET_GOODBYE)) {
         take_goodbye(flow, packet);
@@ -141,13 +141,13 @@ XYZ_NOINLINE static void receive_any(xyz_flow_t *flow, const xyz_packet_t *packe
 }
 
 /* What most packets are: a whole message, in its turn, on a flow with nothing else to see to. */
-void xyz_flow_receive(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
+void xyz_flow_receive_fast(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
-    if (XYZ_UNLIKELY(packet->flags != XYZ_PACKET_DATA ||
+    if (XYZ_UNLIKELY(!XYZ_FAST_PATHS || packet->flags != XYZ_PACKET_DATA ||
                      xyz_ahead(packet->sequence, flow->expected) != 0 || !flow->is_plain ||
                      !flow->is_active || flow->ack_now || flow->assembly != NULL ||
                      flow->early.first != NULL || flow->pooled != xyz_flow_unacked(flow))) {
-        receive_any(flow, packet, length);
+        xyz_flow_receive(flow, packet, length);
         return;
     }
     xyz_flow_release(flow, packet->ack, true);

@@ -1,6 +1,8 @@
 /* Sends and receives of plain memory skip pml/cm, whose requests and convertors cost more than the
- * rest of a short message. These four calls take the place of cm's, and leave it all other data. */
-#include "mtl_xyz.h"
+ * rest of a short message. These four calls take the place of cm's, and leave it all other data.
+ *
+ * Worth having in every version. Built into the MTL. */
+#include "mtl_xyz/mtl_xyz.h"
 
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/base/base.h"
@@ -33,25 +35,25 @@ XYZ_INLINE xyz_buffer_t plain_buffer(const void *data, size_t count, const ompi_
                           .length = count * type->super.size};
 }
 
-static int send_blocking(const void *data, size_t count, ompi_datatype_t *datatype, int dest,
-                         int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
+static int send_blocking_fast(const void *data, size_t count, ompi_datatype_t *datatype, int dest,
+                              int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
 {
     if (XYZ_LIKELY(
             is_plain(datatype, count) &&
-            mca_mtl_xyz_send_now(comm, dest, tag, plain_buffer(data, count, datatype), mode))) {
+            mca_mtl_xyz_send_fast(comm, dest, tag, plain_buffer(data, count, datatype), mode))) {
         return OMPI_SUCCESS;
     }
     return cm.pml_send(data, count, datatype, dest, tag, mode, comm);
 }
 
-static int send_request(const void *data, size_t count, ompi_datatype_t *datatype, int dest,
-                        int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
-                        ompi_request_t **request)
+static int send_request_fast(const void *data, size_t count, ompi_datatype_t *datatype, int dest,
+                             int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                             ompi_request_t **request)
 {
     bool may_share = tag >= 0 || !opal_using_threads(); /* coll/adapt writes to its requests */
     if (XYZ_LIKELY(
             may_share && is_plain(datatype, count) &&
-            mca_mtl_xyz_send_now(comm, dest, tag, plain_buffer(data, count, datatype), mode))) {
+            mca_mtl_xyz_send_fast(comm, dest, tag, plain_buffer(data, count, datatype), mode))) {
         *request = &ompi_request_empty; /* as ob1 does for a send that has gone */
         return OMPI_SUCCESS;
     }
@@ -118,8 +120,8 @@ XYZ_RARE static void add_spare(void)
     xyz_queue_push_front(&spares, &direct->spare);
 }
 
-static int receive_request(void *data, size_t count, ompi_datatype_t *datatype, int source, int tag,
-                           ompi_communicator_t *comm, ompi_request_t **request)
+static int receive_request_fast(void *data, size_t count, ompi_datatype_t *datatype, int source,
+                                int tag, ompi_communicator_t *comm, ompi_request_t **request)
 {
     if (XYZ_UNLIKELY(!is_plain(datatype, count))) {
         return cm.pml_irecv(data, count, datatype, source, tag, comm, request);
@@ -155,7 +157,7 @@ XYZ_NOINLINE static int receive_among_threads(void *data, size_t count, ompi_dat
                                               ompi_status_public_t *status)
 {
     ompi_request_t *request;
-    receive_request(data, count, datatype, source, tag, comm, &request);
+    receive_request_fast(data, count, datatype, source, tag, comm, &request);
     for (unsigned polls = early_polls(mca_mtl_xyz.engine); polls != 0 && !REQUEST_COMPLETE(request);
          polls--) {
         xyz_engine_progress(mca_mtl_xyz.engine);
@@ -178,8 +180,8 @@ XYZ_NOINLINE static void wait_alone(const xyz_receive_t *receive)
     }
 }
 
-static int receive_blocking(void *data, size_t count, ompi_datatype_t *datatype, int source,
-                            int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
+static int receive_blocking_fast(void *data, size_t count, ompi_datatype_t *datatype, int source,
+                                 int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
 {
     if (XYZ_UNLIKELY(!is_plain(datatype, count))) {
         return cm.pml_recv(data, count, datatype, source, tag, comm, status);
@@ -211,15 +213,15 @@ static int receive_blocking(void *data, size_t count, ompi_datatype_t *datatype,
  * GPU's memory. */
 void mca_mtl_xyz_take_plain_calls(void)
 {
-    if (mca_common_xyz_has_gpu() ||
+    if (!XYZ_FAST_PATHS || mca_common_xyz_has_gpu() ||
         strcmp(mca_pml_base_selected_component.pmlm_version.mca_component_name, "cm") != 0) {
         return;
     }
     cm = mca_pml;
-    mca_pml.pml_send = send_blocking;
-    mca_pml.pml_isend = send_request;
-    mca_pml.pml_recv = receive_blocking;
-    mca_pml.pml_irecv = receive_request;
+    mca_pml.pml_send = send_blocking_fast;
+    mca_pml.pml_isend = send_request_fast;
+    mca_pml.pml_recv = receive_blocking_fast;
+    mca_pml.pml_irecv = receive_request_fast;
 }
 
 void mca_mtl_xyz_free_spares(void)

@@ -1,0 +1,177 @@
+#include "engine/core/progress.h"
+
+#include "engine/core/letters.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+/* Messages for the host that came while only the lower level ran. Until they are delivered, the
+ * host's handlers are set aside, so that later messages queue behind them. */
+typedef struct xyz_held {
+    xyz_chore_t chore; /* is queued for as long as the handlers are set aside */
+    xyz_engine_t *engine;
+    xyz_letters_t letters;
+    xyz_handler_t handlers[XYZ_HOST_KINDS];
+} xyz_held_t;
+
+XYZ_NOINLINE static unsigned run_chores(xyz_engine_t *engine)
+{
+    unsigned events = 0;
+    for (xyz_queue_t chores = xyz_queue_take(&engine->chores); chores.first != NULL;) {
+        xyz_chore_t *chore = XYZ_OWNER(xyz_queue_pop(&chores), xyz_chore_t, node);
+        chore->is_queued = false;
+        events += chore->run(chore);
+    }
+    return events;
+}
+
+XYZ_INLINE unsigned poll_parts(xyz_engine_t *engine)
+{
+    unsigned events = 0;
+    if (XYZ_LIKELY(!engine->polling)) {
+        engine->polling = true;
+        for (xyz_part_t *part = engine->first_polled; part != NULL; part = part->next_polled) {
+            events += part->poll(part);
+        }
+        if (XYZ_UNLIKELY(engine->chores.first != NULL)) {
+            events += run_chores(engine);
+        }
+        if (XYZ_UNLIKELY(engine->waiting_peers.first != NULL)) {
+            events += xyz_lanes_resume(engine);
+        }
+        engine->polling = false;
+    }
+    return events;
+}
+
+XYZ_NOINLINE unsigned xyz_engine_progress(xyz_engine_t *engine)
+{
+    if (!xyz_try_lock(engine)) {
+        return 0;
+    }
+    unsigned events = poll_parts(engine);
+    if (engine->completions.first != NULL) {
+        xyz_complete_and_unlock(engine);
+        return events + 1;
+    }
+    xyz_unlock_only(engine);
+    return events;
+}
+
+static void hold(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    xyz_message_t message = {.kind = kind, .head = data, .head_length = (uint32_t)length};
+    xyz_letters_add(&peer->engine->held->letters, peer, &message);
+}
+
+static unsigned deliver_held(xyz_chore_t *chore)
+{
+    xyz_held_t *held = XYZ_OWNER(chore, xyz_held_t, chore);
+    if (held->engine->is_serving) {
+        xyz_schedule(held->engine, chore);
+        return 0;
+    }
+    memcpy(held->engine->handlers, held->handlers, sizeof(held->handlers));
+    return xyz_letters_deliver(&held->letters);
+}
+
+static void start_holding(xyz_engine_t *engine)
+{
+    if (engine->held == NULL) {
+        engine->held = xyz_alloc(engine, sizeof(*engine->held));
+        *engine->held = (xyz_held_t){.chore.run = deliver_held, .engine = engine};
+    }
+    if (!engine->held->chore.is_queued) {
+        memcpy(engine->held->handlers, engine->handlers, sizeof(engine->held->handlers));
+        for (size_t kind = 0; kind < XYZ_HOST_KINDS; kind++) {
+            engine->handlers[kind] = hold;
+        }
+        xyz_schedule(engine, &engine->held->chore);
+    }
+}
+
+unsigned xyz_engine_serve(xyz_engine_t *engine)
+{
+    if (engine->polling) { /* a handler of the host's is running, unlocked */
+        return 0;
+    }
+    start_holding(engine);
+    if (engine->held->letters.bytes > engine->config.unexpected_limit) {
+        return 0;
+    }
+    engine->is_serving = true;
+    unsigned events = poll_parts(engine);
+    engine->is_serving = false;
+    return events;
+}
+
+void xyz_progress_close(xyz_engine_t *engine)
+{
+    if (engine->held != NULL) {
+        xyz_letters_discard(&engine->held->letters);
+        free(engine->held);
+    }
+}
+
+void xyz_engine_idle(xyz_engine_t *engine)
+{
+    if (xyz_try_lock(engine)) {
+        XYZ_EACH_PART (part, engine) {
+            if (part->idle != NULL) {
+                part->idle(part);
+            }
+        }
+        xyz_unlock(engine);
+    }
+    if (!engine->host.keeps_cpu) {
+        sched_yield();
+    }
+}
+
+/* Every part is asked, since asking also hurries it. */
+static bool is_flushed(xyz_engine_t *engine, xyz_name_t name)
+{
+    bool all = true;
+    xyz_lock(engine);
+    xyz_peer_t *peer = xyz_map_get(&engine->peers, name);
+    if (peer != NULL && !peer->has_ended) {
+        peer->is_released = true;
+        XYZ_EACH_PART (part, engine) {
+            all &= part->flushed == NULL || part->flushed(part, peer);
+        }
+    }
+    xyz_unlock(engine);
+    return all;
+}
+
+bool xyz_engine_is_drained(xyz_engine_t *engine)
+{
+    bool all = true;
+    xyz_lock(engine);
+    XYZ_EACH_PART (part, engine) {
+        all &= part->drained == NULL || part->drained(part);
+    }
+    xyz_unlock(engine);
+    return all;
+}
+
+static void progress_or_idle(xyz_engine_t *engine)
+{
+    if (xyz_engine_progress(engine) == 0) {
+        xyz_engine_idle(engine);
+    }
+}
+
+void xyz_engine_flush(xyz_engine_t *engine, xyz_name_t name)
+{
+    while (!is_flushed(engine, name)) {
+        progress_or_idle(engine);
+    }
+}
+
+void xyz_engine_drain(xyz_engine_t *engine)
+{
+    while (!xyz_engine_is_drained(engine)) {
+        progress_or_idle(engine);
+    }
+}

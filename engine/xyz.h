@@ -1,0 +1,20 @@
+/* The engine, as Open MPI's components and xyz-info see it. They include no other of its headers.
+ * docs/architecture.md says what lies behind. */
+#ifndef XYZ_H
+#define XYZ_H
+
+#include "engine/base/system.h"
+#include "engine/core/atomic.h"
+#include "engine/core/describe.h"
+#include "engine/core/progress.h"
+#include "engine/core/sleep.h"
+#include "engine/core/transfer.h"
+#include "engine/protocol/tagged/inline.h"
+#include "engine/transport/verbs/verbs.h"
+
+/* NULL if the host has been told why not, and has gone on. Call both unlocked. A component that
+ * needs a protocol then adds it, as with xyz_tagged_open. */
+xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *config);
+void xyz_engine_destroy(xyz_engine_t *engine);
+
+#endif
