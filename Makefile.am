@@ -70,7 +70,7 @@ uninstall-hook:
 distclean-local:
 	rm -rf ompi-headers
 
-EXTRA_DIST = CHANGELOG.md LICENSE autogen.pl bench common_xyz/compat/missing config debian docs kernel \
+EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE autogen.pl bench common_xyz/compat/missing config debian docs kernel \
     scripts tests .ci .clang-format .clang-tidy
 
 dist-hook:

@@ -31,7 +31,10 @@ def test_a_short_buffer_is_safe_under_an_ob1_whose_fragments_differ():
 @on("host")
 def test_the_btl_needs_nothing_of_libmpi_inside_open_mpis_tree():
     flags = re.search(r"^OMPI_CPPFLAGS = (.*)", (BUILD / "objects/Makefile").read_text(), re.M)[1]
-    sources = [*TOP.glob("btl_xyz/*.c"), *TOP.glob("common_xyz/workarounds/*.c")]
+    listed = re.search(
+        r"^btl_sources =(.*?)\n\n", (TOP / "config/sources.am").read_text(), re.M | re.S
+    )
+    sources = [TOP / name for name in re.findall(r"\S+\.c\b", listed[1])]
     with tempfile.NamedTemporaryFile() as library:
         words = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-DXYZ_BELOW_LIBMPI", f"-I{TOP}"]
         run("cc", *words, *flags.split(), *sources, "-o", library.name)
@@ -62,7 +65,7 @@ def instructions_per_cancel(count):
     """On the sender, and on the receiver."""
     with tempfile.TemporaryDirectory() as scratch:
         words = ["valgrind", "-q", "--tool=callgrind", "--toggle-collect=PMPI_Cancel"]
-        words += ["--toggle-collect=on_cancel", f"--callgrind-out-file={scratch}/%q{{PMIX_RANK}}"]
+        words += ["--toggle-collect=*_on_cancel", f"--callgrind-out-file={scratch}/%q{{PMIX_RANK}}"]
         env = {"CHECKS_REQUESTS": count, "HWLOC_COMPONENTS": "-x86"}
         checks("mtl", "many_sends_are_cancelled", env=env, wrap=words, noisy=True)
         profiles = [Path(scratch, rank).read_text() for rank in "01"]
