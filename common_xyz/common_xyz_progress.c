@@ -63,7 +63,7 @@ bool mca_common_xyz_must_not_yield(void)
     mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
     mca_base_var_get_value(mca_base_var_find("ompi", "mpi", NULL, "yield_when_idle"), &yields,
                            &source, NULL);
-    return source != MCA_BASE_VAR_SOURCE_DEFAULT && !*yields;
+    return source != MCA_BASE_VAR_SOURCE_DEFAULT && yields != NULL && !*yields;
 }
 
 void mca_common_xyz_progress_start(xyz_engine_t *running)

@@ -13,17 +13,19 @@ struct xyz_peer {
     bool (*send)(xyz_peer_t *peer, struct xyz_message *message);
     xyz_queue_t backlog; /* xyz_waiter_t */
     xyz_node_t waiting;  /* in engine->waiting_peers, if is_waiting */
-    bool is_waiting;
-    bool awaits_credit;   /* sends have left the backlog until the peer lets them go on */
-    bool reachable;       /* if not, the first send loses the peer */
-    bool is_released;     /* its end is no fault, unless we have traffic for it */
-    bool has_ended;       /* it is lost: its lane drops messages, and operations on it fail */
-    bool is_settled;      /* the parts have been told so */
-    uint8_t open_regions; /* that it may read; a hint, which may wrap */
-    uint32_t fragment;    /* the body size at which a stream moves best on the lane */
+    bool is_waiting : 1;
+    bool awaits_credit : 1; /* sends have left the backlog until the peer lets them go on */
+    bool reachable : 1;     /* if not, the first send loses the peer */
+    bool is_released : 1;   /* its end is no fault, unless we have traffic for it */
+    bool has_ended : 1;     /* it is lost: its lane drops messages, and operations on it fail */
+    bool is_settled : 1;    /* the parts have been told so */
+    uint8_t open_regions;   /* that it may read; a hint, which may wrap */
+    uint16_t fragment;      /* the body size at which a stream moves best on the lane */
     const struct xyz_mover *mover;          /* tried before copying; may be NULL */
     void *state[XYZ_PARTS_WITH_PEER_STATE]; /* each part's own, or NULL */
 };
+
+_Static_assert(sizeof(xyz_peer_t) <= 88, "a huge job has one for each rank");
 
 /* Looks up the address and chooses the lane. */
 xyz_peer_t *xyz_peer_create(xyz_engine_t *engine, xyz_name_t name);

@@ -71,6 +71,7 @@ static void assert_in_order(const char *text, const char *const *phrases)
     for (const char *at = text; *phrases != NULL; phrases++) {
         if ((at = strstr(at, *phrases)) == NULL) {
             fail_msg("no \"%s\" in its place in:\n%s", *phrases, text);
+            return;
         }
     }
 }

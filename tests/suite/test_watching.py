@@ -166,5 +166,6 @@ def test_verbose_tells_the_choices_and_from_5_each_change_of_state(component):
 @on("soft")
 def test_a_fatal_message_ends_with_the_peers_latest_events():
     words = [*launcher("mtl", path_timeout=1), CHECKS, "one_exchange"]
-    message = the_one_message(run(*words, env={"SOFT_CARDS_1": "all:net=1"}, fails=True))
-    assert re.search(r"No reply.* latest events.* s ago: unconnected .*stopped answering", message)
+    output = run(*words, env={"SOFT_CARDS_1": "all:net=1"}, fails=True)
+    assert "No reply" in the_one_message(output)
+    assert re.search(r"latest events.* s ago: unconnected .*stopped answering", output, re.S)

@@ -146,17 +146,15 @@ static bool take_back(const xyz_send_t *send)
 bool xyz_tagged_cancel_send(xyz_send_t *send)
 {
     xyz_peer_t *peer = send->peer;
-    bool is_new = !send->cancel_wanted;
+    bool is_asked = send->state == XYZ_SEND_AWAITING && !send->cancel_wanted;
     send->cancel_wanted = true;
     if (send->state == XYZ_SEND_QUEUED) {
         xyz_list_remove(&xyz_tagged_state(peer)->sends, &send->queued);
         push_sends(xyz_tagged_state(peer));
-    } else if (send->state != XYZ_SEND_AWAITING || !is_new) {
-        return false;
-    } else if (!xyz_peer_is_self(peer)) {
+    } else if (is_asked && !xyz_peer_is_self(peer)) {
         ask_to_cancel(send);
         return false;
-    } else if (!take_back(send)) {
+    } else if (!is_asked || !take_back(send)) {
         return false;
     }
     send->cancelled = true;

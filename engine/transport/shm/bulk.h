@@ -1,5 +1,5 @@
 /* Writing long payloads into a ring. Where the reader's cache is far, taking each line out of it
- * costs more than going through memory. Which is so is measured, since virtual CPUs move. */
+ * costs more than going through memory. We measure which is cheaper, since virtual CPUs move. */
 #ifndef XYZ_SHM_BULK_H
 #define XYZ_SHM_BULK_H
 

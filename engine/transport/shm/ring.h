@@ -6,7 +6,7 @@
  * The reply slot is two more lines that a pair passes back and forth: whoever last received in it
  * may send in it. A reply then finds them already in its CPU's cache. The reply slot's header holds
  * the ring position at which its message belongs, which keeps the order. When both send at once,
- * the reply_slot would only be more lines to wait for. So a header tells how many messages its
+ * the reply slot would only be more lines to wait for. So a header tells how many messages its
  * writer had heard, and the reply slot waits for a peer that had heard them all. The count is
  * modulo 8, so a one-way stream soon leaves the reply slot with its reader, who then need not poll
  * it. */

@@ -72,8 +72,8 @@ XYZ_RARE static void wrap(xyz_shm_peer_t *state, size_t skip)
     out->position += skip;
 }
 
-/* Takes the lines for another such message out of the reader's cache before they are needed, but
- * for the one that the reader is polling. */
+/* Takes the lines for another such message out of the reader's cache before they are needed, except
+ * the one that the reader is polling. */
 XYZ_INLINE void own_ahead(xyz_writer_t *out, size_t lines)
 {
     uint64_t end = xyz_min(out->position + LINES_AHEAD + xyz_min(lines, OWNED_MAX), out->limit);

@@ -74,7 +74,7 @@ int xyz_request_prepare(xyz_service_t *service, xyz_connection_request_t *reques
 void xyz_request_connect(xyz_service_t *service, xyz_connection_request_t *request,
                          const xyz_route_t *route, xyz_end_t other);
 
-/* Gives up its hold on an XRC target; and the second, all that it has of this epoch. */
+/* The first gives up the hold on an XRC target; the second, all that it has of this epoch. */
 void xyz_request_let_go(xyz_connection_request_t *request, bool is_broken);
 void xyz_request_withdraw(xyz_connection_request_t *request, bool is_replaced);
 

@@ -78,7 +78,8 @@ void xyz_explain_strays(const xyz_candidates_t *all, char reason[XYZ_PORT_TEXT])
     }
 }
 
-/* Excluding a subnet excludes its interface, which would else stay in by its link-local GID. */
+/* Excluding a subnet excludes its interface, which would otherwise stay in by its link-local GID.
+ */
 static bool is_excluded(const xyz_candidate_t *candidates, size_t count,
                         const xyz_candidate_t *candidate, const xyz_filter_t *exclude)
 {
@@ -188,7 +189,7 @@ static bool is_among(const xyz_candidate_t *const *ports, size_t count,
     return false;
 }
 
-/* Separate InfiniBand fabrics often both keep the default prefix, which so proves nothing. */
+/* Separate InfiniBand fabrics often both keep the default prefix, so sharing it proves nothing. */
 static bool same_subnet(const xyz_gid_t *a, const xyz_gid_t *b)
 {
     return a->fabric == b->fabric && !xyz_gid_is_link_local(a) && xyz_gids_are_neighbours(a, b);

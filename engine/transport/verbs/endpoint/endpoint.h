@@ -13,7 +13,7 @@ typedef enum __attribute__((packed)) {
     XYZ_UNCONNECTED, /* no lane; while there is traffic, the peer is called */
     XYZ_DATAGRAMS,   /* the lane is the rail's UD queue pair */
     XYZ_CONNECTED,   /* the lane is a connection */
-    XYZ_DRAINING,    /* that has broken, and the card may still read our packets */
+    XYZ_DRAINING,    /* the connection has stopped, and the card may still read our packets */
     XYZ_BLOCKED,     /* the peer may have held up an XRC connection; no lane until it polls */
     XYZ_PARKED,      /* idle on datagrams, and shrunk to an xyz_parked_t */
     XYZ_ENDED,       /* the peer is lost */

@@ -40,7 +40,7 @@ typedef struct {
 
 typedef enum {
     XYZ_CONNECTION_BROKE,
-    XYZ_CONNECTION_BLOCKED, /* it is broken on purpose: one of its peers has no receive buffer */
+    XYZ_CONNECTION_BLOCKED, /* a shared one is abandoned: a peer may have no receive buffer */
     XYZ_CONNECTION_DRAINED, /* after either: the card has let go of all that was posted */
 } xyz_connection_event_t;
 

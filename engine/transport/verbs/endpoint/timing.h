@@ -1,5 +1,5 @@
 /* Every time and count by which an endpoint decides. Times are in milliseconds; a tick is
- * XYZ_TICK_MILLISECONDS spent in progress. docs/architecture.md tells how they play together. */
+ * XYZ_TICK_MILLISECONDS spent in progress. docs/protocol.md tells how they play together. */
 #ifndef XYZ_VERBS_ENDPOINT_TIMING_H
 #define XYZ_VERBS_ENDPOINT_TIMING_H
 

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-/* Read requests on iWARP are answered by writes, which need the right to. */
+/* On iWARP, a read's data arrives as writes, so its buffer needs remote write access. */
 static bool register_with(xyz_rdma_t *rdma, xyz_pin_t *pin, unsigned index)
 {
     const xyz_rail_t *rail = &rdma->network->rails[index];

@@ -28,7 +28,7 @@ typedef struct {
 } piece_t;
 
 /* Of a transfer: `issued` bytes have been given to pieces, `pieces` of which are under way, and
- * `moved` is where copying must take over: at the end, unless a piece could not be pinned. */
+ * `moved` is where copying must take over: the lowest offset of a failed piece, or else the end. */
 static bool wants_pieces(const xyz_transfer_t *transfer)
 {
     return transfer->issued < transfer->moved;

@@ -136,7 +136,8 @@ bool xyz_flow_send(xyz_flow_t *flow, xyz_message_t *message);
 bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags);
 bool xyz_flow_send_ack_as(xyz_flow_t *flow, unsigned kind, uint32_t sequence);
 
-/* Hurries acknowledgements both paths, and returns whether the peer has all that it was sent. */
+/* Hurries acknowledgements in both directions, and returns whether the peer has all that it was
+ * sent. */
 bool xyz_flow_flush(xyz_flow_t *flow);
 
 /* Posts what is kept and has not been, as far as there is room. */

@@ -1,4 +1,4 @@
-/* Keeping packets and letting them go; inline, for the short ways that most messages take. */
+/* Keeping packets and letting them go; inline, for the fast paths. */
 #ifndef XYZ_VERBS_RELIABLE_FLOW_KEEP_H
 #define XYZ_VERBS_RELIABLE_FLOW_KEEP_H
 
