@@ -42,6 +42,15 @@ void mca_btl_xyz_list_open(opal_free_list_t *list, size_t size, opal_class_t *cl
 void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module);
 void mca_btl_xyz_open_rdma(mca_btl_xyz_module_t *module);
 
+/* btl_xyz_faults.c. Call the first before the engine starts, so that its look for dead peers comes
+ * before the engine's poll. */
+void mca_btl_xyz_watch_faults(void);
+void mca_btl_xyz_close_faults(void);
+int mca_btl_xyz_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t tell);
+
+/* False once Open MPI knows the peer to be dead: it then ends, and reuses, the requests itself. */
+bool mca_btl_xyz_may_call_back(struct mca_btl_base_endpoint_t *endpoint);
+
 /* workarounds/osc_rdma_livelock.c; call it under the engine's lock. */
 void mca_btl_xyz_watch_for_livelock(const xyz_peer_t *peer, const xyz_atomic_request_t *request);
 

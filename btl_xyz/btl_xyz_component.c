@@ -27,6 +27,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     }
     mca_btl_base_module_t **modules = malloc(sizeof(mca_btl_base_module_t *));
     if (modules != NULL) {
+        mca_btl_xyz_watch_faults();
         mca_btl_xyz_open(mca_common_xyz_acquire(as_btl ? "btl" : "mtl"));
         modules[(*count)++] = &mca_btl_xyz.super;
     }

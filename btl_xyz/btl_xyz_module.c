@@ -29,6 +29,8 @@ static int add_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_
     if (!mca_btl_xyz.has_patched_pml) {
         mca_btl_xyz.has_patched_pml = true;
         mca_common_xyz_take_bsend_init();
+        mca_common_xyz_watch_disconnects();
+        xyz_helper_start(engine);
     }
     xyz_lock(engine);
     for (size_t i = 0; i < count; i++) {
@@ -57,6 +59,7 @@ static int del_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_
 static int finalize(mca_btl_base_module_t *btl)
 {
     (void)btl;
+    mca_btl_xyz_close_faults();
     mca_common_xyz_release();
     OBJ_DESTRUCT(&mca_btl_xyz.short_descriptors);
     OBJ_DESTRUCT(&mca_btl_xyz.long_descriptors);
@@ -85,6 +88,7 @@ void mca_btl_xyz_open(xyz_engine_t *engine)
         .btl_add_procs = add_procs,
         .btl_del_procs = del_procs,
         .btl_finalize = finalize,
+        .btl_register_error = mca_btl_xyz_register_error,
         .btl_dump = mca_btl_base_dump,
     };
     mca_btl_xyz_open_sends(&mca_btl_xyz);

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     opal_free_list_item_t super;
     caller_t caller;
+    opal_convertor_t *staged; /* for a GPU's memory */
     bool is_refused;
     bool is_ob1s;        /* a region that is the buffer of one of its receives */
     xyz_atomic_t atomic; /* its `done` serves transfers too */
@@ -82,8 +83,11 @@ static void call_back(xyz_done_t *done)
     operation_t *operation = XYZ_OWNER(done, operation_t, atomic.done);
     caller_t caller = operation->caller;
     int status = operation->is_refused ? OPAL_ERROR : mca_btl_xyz_status(done->status);
+    if (XYZ_UNLIKELY(operation->staged != NULL)) {
+        OBJ_RELEASE(operation->staged);
+    }
     opal_free_list_return(&mca_btl_xyz.operations, &operation->super);
-    if (caller.callback != NULL) {
+    if (caller.callback != NULL && mca_btl_xyz_may_call_back(caller.endpoint)) {
         caller.callback(&mca_btl_xyz.super, caller.endpoint, caller.local_address,
                         caller.local_handle, caller.context, caller.data, status);
     }
@@ -93,6 +97,7 @@ static operation_t *begin(caller_t caller)
 {
     operation_t *operation = take_operation();
     operation->caller = caller;
+    operation->staged = NULL;
     operation->is_refused = false;
     operation->atomic.done.run = call_back;
     return operation;
@@ -108,10 +113,6 @@ static xyz_handle_t read_handle(const handle_t *handle)
 
 static void transferred(xyz_transfer_t *transfer, xyz_status_t status)
 {
-    opal_convertor_t *staged = transfer->local.layout;
-    if (XYZ_UNLIKELY(staged != NULL)) {
-        OBJ_RELEASE(staged);
-    }
     xyz_complete(mca_btl_xyz.engine, &XYZ_OWNER(transfer, operation_t, transfer)->atomic.done,
                  status);
 }
@@ -119,7 +120,8 @@ static void transferred(xyz_transfer_t *transfer, xyz_status_t status)
 static int start_transfer(caller_t caller, bool is_put, uint64_t remote_address,
                           const handle_t *remote_handle, size_t size)
 {
-    xyz_transfer_t *transfer = &begin(caller)->transfer;
+    operation_t *operation = begin(caller);
+    xyz_transfer_t *transfer = &operation->transfer;
     xyz_handle_t remote = read_handle(remote_handle);
     *transfer = (xyz_transfer_t){.peer = mca_btl_xyz_peer(caller.endpoint),
                                  .local = {.base = caller.local_address, .length = size},
@@ -130,10 +132,8 @@ static int start_transfer(caller_t caller, bool is_put, uint64_t remote_address,
                                  .finished = transferred};
     if (XYZ_UNLIKELY(caller.local_handle == NULL &&
                      !mca_common_xyz_is_host_address(caller.local_address))) {
-        transfer->local =
-            (xyz_buffer_t){.length = size,
-                           .layout = mca_common_xyz_stage(caller.local_address, size, is_put),
-                           .traits = XYZ_ON_DEVICE};
+        operation->staged = mca_common_xyz_stage(caller.local_address, size, is_put);
+        transfer->local = (xyz_buffer_t){NULL, size, operation->staged, XYZ_ON_DEVICE};
     }
     xyz_lock(mca_btl_xyz.engine);
     xyz_transfer_start(transfer);

@@ -102,7 +102,8 @@ static void finish(descriptor_t *descriptor, bool call_back, xyz_status_t status
 
 static void finish_late(xyz_done_t *done)
 {
-    finish(XYZ_OWNER(done, descriptor_t, done), true, done->status);
+    descriptor_t *descriptor = XYZ_OWNER(done, descriptor_t, done);
+    finish(descriptor, mca_btl_xyz_may_call_back(descriptor->endpoint), done->status);
 }
 
 static xyz_resume_t resume(xyz_waiter_t *waiter, xyz_peer_t *peer)
@@ -168,33 +169,23 @@ static int send_immediately(mca_btl_base_module_t *btl, struct mca_btl_base_endp
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-XYZ_INLINE void deliver(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+/* The callback may send, and takes locks whose holders may be sending: it runs unlocked. */
+static void deliver(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = length};
     if (XYZ_UNLIKELY(kind >= MCA_BTL_TAG_MAX ||
                      mca_btl_base_active_message_trigger[kind].cbfunc == NULL)) {
         xyz_peer_fail_packet(peer, "a message for a part of Open MPI that is not running here");
     }
+    xyz_unlock_only(peer->engine);
     mca_common_xyz_btl_deliver(&mca_btl_xyz.super, peer, (mca_btl_base_tag_t)kind, &segment);
+    xyz_lock(mca_btl_xyz.engine);
 }
 
-/* The callback may send, and takes locks whose holders may be sending: it runs unlocked. */
-XYZ_NOINLINE static void deliver_unlocked(xyz_peer_t *peer, unsigned kind, const void *data,
-                                          size_t length)
+static void deliver_traced(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     xyz_trace(peer, XYZ_TRACE_RECEIVE, length, NULL);
-    xyz_unlock(peer->engine);
     deliver(peer, kind, data, length);
-    xyz_lock(peer->engine);
-}
-
-static void deliver_untraced(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
-{
-    if (opal_using_threads()) {
-        deliver_unlocked(peer, kind, data, length);
-    } else {
-        deliver(peer, kind, data, length);
-    }
 }
 
 void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module)
@@ -217,7 +208,6 @@ void mca_btl_xyz_open_sends(mca_btl_xyz_module_t *module)
                           sizeof(descriptor_t) + xyz_max(btl->btl_eager_limit, FRAGMENT_SIZE),
                           class);
     for (unsigned tag = 0; tag < XYZ_HOST_KINDS; tag++) {
-        module->engine->handlers[tag] =
-            module->engine->trace != NULL ? deliver_unlocked : deliver_untraced;
+        module->engine->handlers[tag] = module->engine->trace != NULL ? deliver_traced : deliver;
     }
 }

@@ -59,6 +59,7 @@ static void write_report(FILE *out)
 
 void mca_common_xyz_release(void)
 {
+    xyz_helper_stop(engine); /* the component is about to free its requests */
     if (--users != 0) {
         return;
     }

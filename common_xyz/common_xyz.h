@@ -32,6 +32,9 @@ void mca_common_xyz_expect_pml(void);
  * and warns of entries in if_include and if_exclude that match nothing. */
 void mca_common_xyz_check_ports(bool has_alternative);
 
+/* From now on a lost peer is passed to that function, and ends the job only if it returns false. */
+void mca_common_xyz_survive_with(bool (*survive)(xyz_peer_t *peer));
+
 /* Waits until the peer has what was sent to it. The peer itself stays, for it may come back. */
 void mca_common_xyz_flush(const opal_proc_t *proc);
 

@@ -11,6 +11,13 @@
 #define TURN_SECONDS 3
 #define LAST_TURN 4
 
+static bool (*survives)(xyz_peer_t *peer);
+
+void mca_common_xyz_survive_with(bool (*survive)(xyz_peer_t *peer))
+{
+    survives = survive;
+}
+
 static void show(const xyz_problem_t *problem)
 {
     const char *const *a = problem->arguments;
@@ -25,7 +32,12 @@ static void show(const xyz_problem_t *problem)
 void mca_common_xyz_log(void *context, const char *line)
 {
     (void)context;
-    opal_output(0, "xyz rank %u: %s", opal_proc_local_get()->proc_name.vpid, line);
+    const xyz_engine_t *engine = mca_common_xyz_engine();
+    if (engine != NULL && engine->is_serving) { /* opal_output has one buffer for all threads */
+        fprintf(stderr, "xyz rank %u: %s\n", xyz_name_rank(engine->host.name), line);
+    } else {
+        opal_output(0, "xyz rank %u: %s", opal_proc_local_get()->proc_name.vpid, line);
+    }
 }
 
 void mca_common_xyz_print(void (*write)(FILE *out))
@@ -65,6 +77,9 @@ void mca_common_xyz_tell(void *context, const xyz_problem_t *problem)
     (void)context;
     if (problem->severity == XYZ_WARNING) {
         show(problem);
+        return;
+    }
+    if (problem->severity == XYZ_PEER_LOST && survives != NULL && survives(problem->peer)) {
         return;
     }
     fflush(stdout);

@@ -77,6 +77,8 @@ xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *conf
         engine->handlers[kind] = refuse_message;
     }
     engine->wake_word = &engine->own_wake_word;
+    engine->helper_word = &engine->own_helper_word;
+    engine->is_helper_armed = true;
     if (!open_trace(engine) || !open_transports(engine)) {
         xyz_engine_destroy(engine);
         return NULL;
@@ -105,6 +107,8 @@ static void close_last_part(xyz_engine_t *engine)
 void xyz_engine_destroy(xyz_engine_t *engine)
 {
     char path[PATH_MAX];
+    xyz_helper_stop(engine);
+    xyz_run_errands(engine);
     if (engine->trace != NULL && !xyz_trace_close(engine->trace, engine->address.host, path)) {
         XYZ_FAIL(engine, "no trace", engine->address.host, path, strerror(errno));
     }

@@ -3,9 +3,11 @@
 #ifndef XYZ_H
 #define XYZ_H
 
+#include "engine/base/strided.h"
 #include "engine/base/system.h"
 #include "engine/core/atomic.h"
 #include "engine/core/describe.h"
+#include "engine/core/helper.h"
 #include "engine/core/progress.h"
 #include "engine/core/sleep.h"
 #include "engine/core/transfer.h"

@@ -17,6 +17,8 @@ static int add_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_
         mca_common_xyz_take_bsend_init();
         mca_mtl_xyz_take_receive_requests();
         mca_mtl_xyz_take_plain_calls();
+        mca_common_xyz_watch_disconnects();
+        xyz_helper_start(mca_mtl_xyz.engine);
     }
     xyz_lock(mca_mtl_xyz.engine);
     for (size_t i = 0; i < count; i++) {

@@ -1,4 +1,4 @@
-/* What the MTL needs of Open MPI's upper layer. Differences between versions end here. */
+/* What the components need of Open MPI's upper layer. Differences between versions end here. */
 #ifndef COMMON_XYZ_COMPAT_OMPI_H
 #define COMMON_XYZ_COMPAT_OMPI_H
 
@@ -16,6 +16,8 @@
 
 /* Open MPI 4.1 lacks it, and must load this component without an error so that it can decline. */
 #pragma weak ompi_ftmpi_enabled
+#pragma weak ompi_group_all_failed_procs
+#pragma weak ompi_group_afp_mutex
 
 #define MCA_COMMON_XYZ_MTL_FLAGS MCA_MTL_BASE_FLAG_SUPPORTS_EXT_CID
 
@@ -32,15 +34,6 @@
         } \
         return start(); \
     }
-
-static inline bool mca_common_xyz_tolerates_faults(void)
-{
-#if OPAL_ENABLE_FT_MPI
-    return ompi_ftmpi_enabled;
-#else
-    return false;
-#endif
-}
 
 /* A communicator made from a group, as in a session, has no index that its ranks agree on. It has a
  * number from the launcher instead, which the top bit keeps apart from the indexes. Before 5.0.7,
@@ -82,6 +75,50 @@ static inline bool mca_common_xyz_keeps_communicators(void)
 static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
 {
     return comm->c_contextid;
+}
+
+#endif
+
+#if defined(OPAL_ENABLE_FT_MPI) && OPAL_ENABLE_FT_MPI
+
+static inline bool mca_common_xyz_tolerates_faults(void)
+{
+    return &ompi_ftmpi_enabled != NULL && ompi_ftmpi_enabled;
+}
+
+static inline bool mca_common_xyz_is_alive(const opal_proc_t *proc)
+{
+    return ((const ompi_proc_t *)proc)->proc_active;
+}
+
+/* The ranks that are known to have died, in the order of their deaths; NULL after the last. */
+static inline const opal_proc_t *mca_common_xyz_dead_rank(int index)
+{
+    opal_mutex_lock(&ompi_group_afp_mutex);
+    const ompi_group_t *dead = ompi_group_all_failed_procs;
+    const opal_proc_t *proc = dead != NULL && index < dead->grp_proc_count
+                                  ? &dead->grp_proc_pointers[index]->super
+                                  : NULL;
+    opal_mutex_unlock(&ompi_group_afp_mutex);
+    return proc;
+}
+
+#else
+
+static inline bool mca_common_xyz_tolerates_faults(void)
+{
+    return false;
+}
+
+static inline bool mca_common_xyz_is_alive(const opal_proc_t *proc)
+{
+    return proc != NULL;
+}
+
+static inline const opal_proc_t *mca_common_xyz_dead_rank(int index)
+{
+    (void)index;
+    return NULL;
 }
 
 #endif

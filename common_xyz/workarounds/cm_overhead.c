@@ -192,10 +192,12 @@ static int receive_blocking_fast(void *data, size_t count, ompi_datatype_t *data
     xyz_engine_t *engine = mca_mtl_xyz.engine;
     xyz_receive_t receive;
     receive.done.run = NULL;
-    receive.is_done = false;
+    atomic_init(&receive.is_done, false);
     receive.length = 0;
     receive.buffer = plain_buffer(data, count, datatype);
+    xyz_lock(engine);
     xyz_tagged_receive(engine, &receive, xyz_envelope(mca_common_xyz_context(comm), source, tag));
+    xyz_unlock_only(engine);
     if (!receive.is_done) {
         xyz_engine_progress(engine);
     }

@@ -13,6 +13,9 @@
 /* bsend_restart.c. Call it once, after the PML has been chosen. */
 void mca_common_xyz_take_bsend_init(void);
 
+/* silent_disconnect.c. Likewise. */
+void mca_common_xyz_watch_disconnects(void);
+
 /* ob1_overrun.c. Given the arguments of one of ob1's gets, lowers `size` to what the receive buffer
  * holds. False if that cannot be found out. */
 bool mca_common_xyz_clamp_ob1_get(const void *fragment, const void *local_address,

@@ -48,6 +48,25 @@ void *xyz_map_ensure(xyz_map_t *map, uint64_t key, size_t size)
     return object;
 }
 
+/* The objects behind it are placed anew, so that no search stops at the gap. */
+void *xyz_map_remove(xyz_map_t *map, uint64_t key)
+{
+    void *removed = xyz_map_get(map, key);
+    if (removed == NULL) {
+        return NULL;
+    }
+    for (size_t at = (size_t)(xyz_map_cell(map, key) - map->cells); map->cells[at] != NULL;
+         at = (at + 1) % map->size) {
+        void *object = map->cells[at];
+        map->cells[at] = NULL;
+        map->used--;
+        if (object != removed) {
+            place(map, object);
+        }
+    }
+    return removed;
+}
+
 void xyz_map_clear(xyz_map_t *map)
 {
     for (size_t i = 0; i < map->size; i++) {

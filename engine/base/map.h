@@ -49,6 +49,9 @@ bool xyz_map_add(xyz_map_t *map, void *object);
 /* The object with that key; if there is none, a new one of zeros. NULL when memory runs out. */
 void *xyz_map_ensure(xyz_map_t *map, uint64_t key, size_t size);
 
+/* Returns the object, or NULL if there was none. */
+void *xyz_map_remove(xyz_map_t *map, uint64_t key);
+
 /* Frees the objects too. */
 void xyz_map_clear(xyz_map_t *map);
 

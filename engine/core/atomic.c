@@ -72,6 +72,7 @@ static void on_result(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
                atomic->width);
     }
     xyz_ids_remove(&peer->engine->ids, result.id);
+    xyz_peer_answered(atomic->peer);
     xyz_complete(peer->engine, &atomic->done, XYZ_OK);
 }
 
@@ -82,6 +83,7 @@ void xyz_atomic_start(xyz_peer_t *peer, xyz_atomic_t *atomic, xyz_atomic_request
         return;
     }
     atomic->peer = peer;
+    xyz_peer_await(peer);
     atomic->width = request.width;
     request.id = xyz_id_add(peer->engine, XYZ_ID_ATOMIC, atomic);
     xyz_lane_post(peer, XYZ_KIND_ATOMIC, &request, sizeof(request));
@@ -94,6 +96,7 @@ static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
         xyz_atomic_t *atomic = xyz_ids_find(ids, XYZ_ID_ATOMIC, id);
         if (atomic->peer == peer) {
             xyz_ids_remove(ids, id);
+            xyz_peer_answered(peer);
             xyz_complete(part->engine, &atomic->done, XYZ_PEER_ENDED);
         }
     }

@@ -265,6 +265,13 @@ static bool read_wait(xyz_config_t *config, char *text)
     return index >= 0;
 }
 
+static bool read_progress(xyz_config_t *config, char *text)
+{
+    int index = WORD_INDEX(text, "off", "on");
+    config->has_helper = index == 1;
+    return index >= 0;
+}
+
 static bool read_dump_signal(xyz_config_t *config, char *text)
 {
     static const int signals[] = {0, SIGUSR1, SIGUSR2, SIGHUP, SIGQUIT, SIGURG};
@@ -339,6 +346,9 @@ const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS] = {
      read_fallback},
     {"wait", "spin", 3, "What a rank does while it waits for a message", "spin or sleep",
      read_wait},
+    {"progress", "on", 3,
+     "Whether a thread moves messages and serves peers while the program is outside MPI",
+     "on or off", read_progress},
     {"dump_signal", "none", 3,
      "On this signal, each rank prints its peers' queues, retries and last progress",
      "none, USR1, USR2, HUP, QUIT or URG", read_dump_signal},

@@ -52,6 +52,7 @@ typedef struct {
     unsigned path_timeout; /* seconds */
     bool may_fall_back;
     bool sleeps;
+    bool has_helper;
     int dump_signal; /* or 0 */
     unsigned verbose;
     xyz_report_t report;
@@ -67,7 +68,7 @@ typedef struct {
     bool (*read)(xyz_config_t *config, char *text);
 } xyz_parameter_t;
 
-#define XYZ_PARAMETERS 20
+#define XYZ_PARAMETERS 21
 extern const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS];
 
 /* The names of a set of XYZ_TRANSPORT_*, with commas between. */

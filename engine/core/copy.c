@@ -23,6 +23,9 @@ typedef struct {
 static xyz_resume_t stream(xyz_peer_t *peer, xyz_message_t message, xyz_buffer_t rest,
                            range_t *range)
 {
+    if (!xyz_may_pack(peer->engine, &rest)) {
+        return XYZ_NEEDS_HOST;
+    }
     for (unsigned sent = 0; rest.length != 0; sent++) {
         message.body = xyz_buffer_part(&rest, 0, xyz_min(rest.length, peer->fragment));
         if (sent == FRAGMENTS_PER_TURN || !peer->send(peer, &message)) {
@@ -41,7 +44,7 @@ static xyz_resume_t resume_source(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
     source_t *source = XYZ_OWNER(waiter, source_t, waiter);
     range_t *range = &source->range;
-    if (peer->has_ended) { /* its region may be gone */
+    if (peer->has_ended || peer->has_left) { /* its region may be gone */
         free(source);
         return XYZ_SENT;
     }
@@ -62,6 +65,7 @@ static xyz_resume_t resume_source(xyz_waiter_t *waiter, xyz_peer_t *peer)
 static void finish(xyz_transfer_t *transfer, xyz_status_t status)
 {
     xyz_ids_remove(&transfer->peer->engine->ids, transfer->id);
+    xyz_peer_answered(transfer->peer);
     xyz_transfer_finish(transfer, status);
 }
 
@@ -93,6 +97,7 @@ void xyz_copy_start(xyz_transfer_t *transfer, size_t skip)
     }
     transfer->id = xyz_id_add(peer->engine, XYZ_ID_TRANSFER, transfer);
     transfer->moved = skip;
+    xyz_peer_await(peer);
     peer->engine->counters.copy_bytes += transfer->length - skip;
     if (transfer->is_put) {
         transfer->waiter = (xyz_waiter_t){.resume = resume_put};

@@ -1,7 +1,10 @@
 #include "engine/core/engine.h"
 
+#include <linux/membarrier.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define SPINS_BEFORE_YIELD 1000
 
@@ -50,6 +53,7 @@ void xyz_engine_add(xyz_engine_t *engine, xyz_part_id_t id, xyz_part_t *part,
         last_polled = (*last)->poll != NULL ? &(*last)->next_polled : last_polled;
     }
     part->engine = engine;
+    part->id = id;
     part->next = part->next_polled = NULL;
     engine->parts[id] = *last = part;
     *last_polled = part->poll != NULL ? part : NULL;
@@ -77,10 +81,73 @@ void xyz_lock_contended(xyz_engine_t *engine)
     }
 }
 
+/* The helper is most likely on this very CPU. It leaves as soon as it sees `locked`. */
+XYZ_RARE void xyz_wait_for_helper(xyz_engine_t *engine)
+{
+    while (atomic_load(&engine->helper_wants)) {
+        sched_yield();
+    }
+}
+
+bool xyz_helper_try_lock(xyz_engine_t *engine)
+{
+    if (atomic_load(&engine->locked)) {
+        return false;
+    }
+    atomic_store(&engine->helper_wants, true);
+    syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+    if (atomic_load(&engine->locked)) {
+        atomic_store(&engine->helper_wants, false);
+        return false;
+    }
+    engine->is_serving = true;
+    return true;
+}
+
+void xyz_helper_unlock(xyz_engine_t *engine)
+{
+    engine->is_serving = false;
+    atomic_store(&engine->helper_wants, false);
+}
+
+bool xyz_lock_pause(xyz_engine_t *engine)
+{
+    bool is_helper = engine->is_serving;
+    if (is_helper) {
+        xyz_helper_unlock(engine);
+    } else {
+        xyz_unlock_only(engine);
+    }
+    return is_helper;
+}
+
+void xyz_lock_resume(xyz_engine_t *engine, bool is_helper)
+{
+    if (!is_helper) {
+        xyz_lock(engine);
+    }
+    while (is_helper && !xyz_helper_try_lock(engine)) {
+        sched_yield();
+    }
+}
+
+void xyz_run_errands(xyz_engine_t *engine)
+{
+    assert(!engine->is_serving);
+    while (engine->errands.first != NULL) {
+        xyz_errand_t *errand = (xyz_errand_t *)xyz_queue_pop(&engine->errands);
+        errand->run(errand, engine);
+    }
+    engine->errand_bytes = 0;
+}
+
 XYZ_NOINLINE void xyz_complete_and_unlock(xyz_engine_t *engine)
 {
     assert(!engine->is_serving);
     while (engine->completions.first != NULL && !engine->polling) {
+        if (XYZ_UNLIKELY(engine->errands.first != NULL)) {
+            xyz_run_errands(engine);
+        }
         xyz_done_t *done = XYZ_OWNER(xyz_queue_pop(&engine->completions), xyz_done_t, node);
         bool more = engine->completions.first != NULL;
         atomic_store_explicit(&engine->completing, true, memory_order_relaxed);

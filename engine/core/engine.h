@@ -1,7 +1,11 @@
 /* One rank's engine: its state, its lock, and its completions. This is the bottom of the core.
  *
  * Unless a header says otherwise, callers hold the engine's lock. Code of the host's that may call
- * back in never runs under it: completions are deferred until xyz_unlock. */
+ * back in never runs under it: completions are deferred until xyz_unlock.
+ *
+ * The lock has two flags. The program's threads take `locked`, with a plain store if there is only
+ * one of them, and then wait while `helper_wants` is set. The helper thread sets that, has the
+ * kernel fence all threads, and goes in only if `locked` is clear; see helper.c. */
 #ifndef XYZ_CORE_ENGINE_H
 #define XYZ_CORE_ENGINE_H
 
@@ -37,14 +41,26 @@ typedef struct xyz_chore {
     bool is_queued;
 } xyz_chore_t;
 
+/* A call to the host that the helper thread has left for the program's. It runs under the lock. */
+typedef struct xyz_errand {
+    xyz_node_t node;
+    void (*run)(struct xyz_errand *errand, xyz_engine_t *engine);
+} xyz_errand_t;
+
 struct xyz_engine {
     atomic_bool locked;
+    atomic_bool helper_wants;
+    atomic_bool has_polled; /* since the helper last looked */
+    bool is_helper_armed;   /* it will look by itself, or there is none */
     bool polling;           /* some thread is delivering messages */
     atomic_bool completing; /* a hint that a completion is running, and may be our caller */
-    bool is_serving;        /* in xyz_engine_serve, so the host must not be called */
+    bool is_serving;        /* the helper has the lock, so the host must not be called */
     xyz_queue_t completions;
     xyz_queue_t waiting_peers; /* those with work queued behind a full lane */
     xyz_queue_t chores;
+    xyz_queue_t errands;
+    size_t errand_bytes;
+    size_t awaited; /* the sum of the peers' */
     xyz_part_t *first_polled;
     xyz_part_t *first_part;
     xyz_part_t *parts[XYZ_PARTS]; /* NULL for one that is not running */
@@ -59,6 +75,9 @@ struct xyz_engine {
     _Atomic uint32_t *wake_word; /* see sleep.h; in shared memory if there is any */
     _Atomic uint32_t own_wake_word;
     unsigned sleepers;
+    _Atomic uint32_t *helper_word; /* see helper.h; likewise */
+    _Atomic uint32_t own_helper_word;
+    struct xyz_helper *helper;
     xyz_chore_t end_peers;
     struct xyz_held *held; /* see progress.c */
     xyz_choices_t choices;
@@ -76,11 +95,21 @@ void xyz_part_free(xyz_part_t *part);
     for (xyz_part_t * (part) = (engine)->first_part; (part) != NULL; (part) = (part)->next)
 
 void xyz_lock_contended(xyz_engine_t *engine);
+void xyz_wait_for_helper(xyz_engine_t *engine);
 
+/* Fails only if another of the program's threads has the lock. */
 XYZ_INLINE bool xyz_try_lock(xyz_engine_t *engine)
 {
-    return !*engine->host.threads ||
-           !atomic_exchange_explicit(&engine->locked, true, memory_order_acquire);
+    if (XYZ_LIKELY(!*engine->host.threads)) {
+        atomic_store_explicit(&engine->locked, true, memory_order_relaxed);
+        atomic_signal_fence(memory_order_seq_cst);
+    } else if (atomic_exchange(&engine->locked, true)) {
+        return false;
+    }
+    if (XYZ_UNLIKELY(atomic_load(&engine->helper_wants))) {
+        xyz_wait_for_helper(engine);
+    }
+    return true;
 }
 
 XYZ_INLINE void xyz_lock(xyz_engine_t *engine)
@@ -89,6 +118,17 @@ XYZ_INLINE void xyz_lock(xyz_engine_t *engine)
         xyz_lock_contended(engine);
     }
 }
+
+/* The helper's side. */
+bool xyz_helper_try_lock(xyz_engine_t *engine);
+void xyz_helper_unlock(xyz_engine_t *engine);
+
+/* Around something slow, on any thread. The first returns what the second needs. */
+bool xyz_lock_pause(xyz_engine_t *engine);
+void xyz_lock_resume(xyz_engine_t *engine, bool is_helper);
+
+/* On the program's thread, before any call to the host that an errand must precede. */
+void xyz_run_errands(xyz_engine_t *engine);
 
 /* Leaves any completions for a later call. */
 XYZ_INLINE void xyz_unlock_only(xyz_engine_t *engine)

@@ -1,4 +1,6 @@
-/* All that the engine needs from the program it runs in. Calls are made with the engine locked. */
+/* All that the engine needs from the program it runs in. Calls are made with the engine locked,
+ * but for `lookup`. The helper thread makes only these: `lookup`, `tell`, `log`, and `pack` and
+ * `unpack` of data that is not on a device. */
 #ifndef XYZ_CORE_HOST_H
 #define XYZ_CORE_HOST_H
 
@@ -35,6 +37,7 @@ typedef struct {
     void *base;
     size_t length;
     unsigned access;
+    bool is_uncached;       /* the engine's own */
     void *rails[XYZ_RAILS]; /* each one's registration, once it has needed one */
 } xyz_pin_t;
 

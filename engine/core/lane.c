@@ -8,6 +8,37 @@ typedef struct {
     char head[];
 } posted_t;
 
+typedef struct {
+    xyz_errand_t errand;
+    void *layout;
+    size_t length;
+    char data[];
+} unpacking_t;
+
+static void unpack_late(xyz_errand_t *errand, xyz_engine_t *engine)
+{
+    unpacking_t *unpacking = XYZ_OWNER(errand, unpacking_t, errand);
+    engine->host.unpack(unpacking->layout, unpacking->data, unpacking->length);
+    free(unpacking);
+}
+
+void xyz_buffer_unpack(xyz_engine_t *engine, const xyz_buffer_t *buffer, const void *data,
+                       size_t length)
+{
+    if (!xyz_may_pack(engine, buffer)) {
+        unpacking_t *unpacking = xyz_alloc(engine, sizeof(*unpacking) + length);
+        *unpacking = (unpacking_t){{.run = unpack_late}, buffer->layout, length};
+        memcpy(unpacking->data, data, length);
+        xyz_queue_push(&engine->errands, &unpacking->errand.node);
+        engine->errand_bytes += sizeof(*unpacking) + length;
+        return;
+    }
+    if (buffer->traits & XYZ_ON_DEVICE) {
+        xyz_run_errands(engine);
+    }
+    engine->host.unpack(buffer->layout, data, length);
+}
+
 /* Runs waiters until one cannot finish. */
 static unsigned resume_backlog(xyz_peer_t *peer)
 {
@@ -18,14 +49,15 @@ static unsigned resume_backlog(xyz_peer_t *peer)
         result = waiter->resume(waiter, peer);
         if (result == XYZ_LANE_FULL) {
             xyz_queue_push_front(&peer->backlog, &waiter->node);
-        } else if (result == XYZ_YIELDED) {
+        } else if (result != XYZ_SENT) {
             xyz_queue_push(&peer->backlog, &waiter->node);
         }
-        events += result != XYZ_LANE_FULL;
+        events += result == XYZ_SENT || result == XYZ_YIELDED;
     }
     if (peer->backlog.first != NULL && !peer->is_waiting) {
         peer->is_waiting = true;
         xyz_queue_push(&peer->engine->waiting_peers, &peer->waiting);
+        xyz_helper_arm(peer->engine);
     }
     return events;
 }

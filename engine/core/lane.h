@@ -35,9 +35,10 @@ typedef struct xyz_message {
 } xyz_message_t;
 
 typedef enum {
-    XYZ_SENT,      /* finished; the waiter has left the backlog and may be gone */
-    XYZ_LANE_FULL, /* try again before anything that was queued later */
-    XYZ_YIELDED,   /* made progress; others may go first */
+    XYZ_SENT,       /* finished; the waiter has left the backlog and may be gone */
+    XYZ_LANE_FULL,  /* try again before anything that was queued later */
+    XYZ_YIELDED,    /* made progress; others may go first */
+    XYZ_NEEDS_HOST, /* cannot go on in the helper thread; others may go first */
 } xyz_resume_t;
 
 /* Work that waits for room on a lane. `resume` sends with peer->send. */
@@ -53,9 +54,18 @@ XYZ_INLINE xyz_buffer_t xyz_buffer_part(const xyz_buffer_t *buffer, size_t offse
                           buffer->layout, buffer->traits};
 }
 
+/* Whether this thread may pack or unpack the buffer. */
+XYZ_INLINE bool xyz_may_pack(const xyz_engine_t *engine, const xyz_buffer_t *buffer)
+{
+    return XYZ_LIKELY(!(buffer->traits & XYZ_ON_DEVICE)) || !engine->is_serving;
+}
+
+void xyz_buffer_unpack(xyz_engine_t *engine, const xyz_buffer_t *buffer, const void *data,
+                       size_t length);
+
 /* Stores bytes that belong at `offset`, dropping whatever lies past the buffer's end. */
-XYZ_INLINE void xyz_buffer_store(const xyz_engine_t *engine, const xyz_buffer_t *buffer,
-                                 size_t offset, const void *data, size_t length)
+XYZ_INLINE void xyz_buffer_store(xyz_engine_t *engine, const xyz_buffer_t *buffer, size_t offset,
+                                 const void *data, size_t length)
 {
     if (XYZ_UNLIKELY(offset >= buffer->length)) {
         return;
@@ -64,7 +74,7 @@ XYZ_INLINE void xyz_buffer_store(const xyz_engine_t *engine, const xyz_buffer_t 
     if (XYZ_LIKELY(buffer->layout == NULL)) {
         xyz_copy(buffer->base + offset, data, length);
     } else if (length != 0) {
-        engine->host.unpack(buffer->layout, data, length);
+        xyz_buffer_unpack(engine, buffer, data, length);
     }
 }
 
@@ -73,7 +83,7 @@ XYZ_INLINE size_t xyz_message_write(const xyz_engine_t *engine, xyz_message_t *m
 {
     xyz_buffer_t *body = &message->body;
     assert(message->head_length + body->length <= XYZ_MESSAGE_MAX);
-    assert((body->layout != NULL) == (body->traits != 0));
+    assert((body->layout != NULL) == (body->traits != 0) && xyz_may_pack(engine, body));
     if (XYZ_LIKELY(body->layout == NULL)) {
         xyz_copy(to + message->head_length, body->base, body->length);
     } else if (body->length != 0) {

@@ -8,6 +8,8 @@
 
 #include <stdio.h>
 
+#define XYZ_FOREVER UINT32_MAX
+
 typedef struct xyz_engine xyz_engine_t;
 typedef struct xyz_peer xyz_peer_t;
 typedef struct xyz_part xyz_part_t;
@@ -20,7 +22,12 @@ typedef void (*xyz_handler_t)(xyz_peer_t *peer, unsigned kind, const void *data,
 struct xyz_part {
     /* Gives a new peer its lane and mover, or returns false. Parts are asked in the order in which
      * they were added. The address is NULL for the rank itself. */
-    bool (*reach)(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address);
+    bool (*reach)(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address,
+                  void *approached);
+
+    /* Does the slow part of reaching a peer, before that and without the lock. */
+    void *(*approach)(xyz_part_t *part, const xyz_address_t *address);
+    void (*retreat)(void *approached); /* in place of `reach` */
 
     /* Delivers what has arrived, and returns how many things happened. */
     unsigned (*poll)(xyz_part_t *part);
@@ -28,9 +35,14 @@ struct xyz_part {
     /* Slow checks, while the program waits and nothing arrives. */
     void (*idle)(xyz_part_t *part);
 
-    /* Before a sleep: has whatever arrives wake the engine. Returns the most microseconds that the
-     * sleep may last. */
-    unsigned (*arm)(xyz_part_t *part);
+    /* Wakes the helper threads of peers that this rank is waiting for. */
+    void (*nudge)(xyz_part_t *part);
+
+    /* Before a sleep, the program's or the helper's: has whatever arrives wake the sleeper. */
+    void (*arm)(xyz_part_t *part);
+
+    /* The microseconds within which the part must be polled again, or XYZ_FOREVER. */
+    unsigned (*patience)(xyz_part_t *part);
 
     /* Puts keys in a new region's handle, if that is cheap. If it returns true, the second hook is
      * called at the region's end. `user` is as for xyz_region_open. */
@@ -42,6 +54,9 @@ struct xyz_part {
 
     /* The peer is lost: fails whatever waits for it. */
     void (*end_peer)(xyz_part_t *part, xyz_peer_t *peer);
+
+    /* No communicator has the peer any more: gives back what can be got again. */
+    void (*release_peer)(xyz_part_t *part, xyz_peer_t *peer);
 
     /* For a dump: a clause on a peer, or with NULL, whole lines on the part itself. */
     void (*describe)(xyz_part_t *part, const xyz_peer_t *peer, FILE *out);
@@ -57,6 +72,7 @@ struct xyz_part {
 
     /* Set by xyz_engine_add. */
     xyz_engine_t *engine;
+    xyz_part_id_t id;
     xyz_part_t *next;
     xyz_part_t *next_polled;
 };

@@ -2,7 +2,7 @@
 #ifndef XYZ_CORE_PEER_H
 #define XYZ_CORE_PEER_H
 
-#include "engine/core/engine.h"
+#include "engine/core/wake.h"
 
 struct xyz_message;
 
@@ -16,18 +16,20 @@ struct xyz_peer {
     bool is_waiting : 1;
     bool awaits_credit : 1; /* sends have left the backlog until the peer lets them go on */
     bool reachable : 1;     /* if not, the first send loses the peer */
-    bool is_released : 1;   /* its end is no fault, unless we have traffic for it */
+    bool is_released : 1;   /* no communicator has it, so its end is no fault */
+    bool has_left : 1;      /* it has finalized: its lane drops messages, which is no error */
     bool has_ended : 1;     /* it is lost: its lane drops messages, and operations on it fail */
     bool is_settled : 1;    /* the parts have been told so */
     uint8_t open_regions;   /* that it may read; a hint, which may wrap */
     uint16_t fragment;      /* the body size at which a stream moves best on the lane */
+    uint32_t awaited;       /* operations that need it to make progress */
     const struct xyz_mover *mover;          /* tried before copying; may be NULL */
     void *state[XYZ_PARTS_WITH_PEER_STATE]; /* each part's own, or NULL */
 };
 
 _Static_assert(sizeof(xyz_peer_t) <= 88, "a huge job has one for each rank");
 
-/* Looks up the address and chooses the lane. */
+/* Looks up the address and chooses the lane. It lets go of the lock meanwhile. */
 xyz_peer_t *xyz_peer_create(xyz_engine_t *engine, xyz_name_t name);
 
 XYZ_INLINE xyz_peer_t *xyz_peer_get(xyz_engine_t *engine, xyz_name_t name)
@@ -39,6 +41,21 @@ XYZ_INLINE xyz_peer_t *xyz_peer_get(xyz_engine_t *engine, xyz_name_t name)
 static inline bool xyz_peer_is_self(const xyz_peer_t *peer)
 {
     return peer->name == peer->engine->host.name;
+}
+
+/* At the start and the end of an operation for which the peer's helper is worth waking. */
+XYZ_INLINE void xyz_peer_await(xyz_peer_t *peer)
+{
+    peer->awaited++;
+    peer->engine->awaited++;
+    xyz_helper_arm(peer->engine);
+}
+
+XYZ_INLINE void xyz_peer_answered(xyz_peer_t *peer)
+{
+    assert(peer->awaited != 0);
+    peer->awaited--;
+    peer->engine->awaited--;
 }
 
 /* What an operation on the peer comes to, once its messages are on the lane. */
@@ -66,6 +83,12 @@ void xyz_peer_lose_unreachable(xyz_peer_t *peer);
 
 /* Ends the peer without a word, for a host that has learnt of its death. */
 void xyz_peer_end(xyz_peer_t *peer);
+
+/* For a transport that has seen the peer finalize. */
+void xyz_peer_note_leaving(xyz_peer_t *peer);
+
+/* For the host: whether any communicator has ranks of that other job. */
+void xyz_peers_set_released(xyz_engine_t *engine, uint32_t job, bool is_released);
 
 /* As xyz_peer_get, but a peer that cannot be reached is lost at once. */
 XYZ_INLINE xyz_peer_t *xyz_peer_require(xyz_engine_t *engine, xyz_name_t name)

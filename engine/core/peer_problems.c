@@ -88,6 +88,15 @@ void xyz_peer_end(xyz_peer_t *peer)
     }
 }
 
+void xyz_peer_note_leaving(xyz_peer_t *peer)
+{
+    char rank[XYZ_RANK_TEXT];
+    XYZ_LOG(peer->engine, XYZ_LOG_PEERS, "rank %s has left", xyz_peer_text(peer, rank));
+    peer->has_left = true;
+    peer->send = drop_message;
+    peer->mover = NULL;
+}
+
 void xyz_peer_lose(xyz_peer_t *peer, const char *topic, const char *detail, const char *our_port,
                    const char *their_port)
 {

@@ -5,6 +5,8 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#define FULL_LANE_MICROSECONDS 200 /* a reader that makes room wakes nobody */
+
 /* Messages for the host that came while only the lower level ran. Until they are delivered, the
  * host's handlers are set aside, so that later messages queue behind them. */
 typedef struct xyz_held {
@@ -49,6 +51,7 @@ XYZ_NOINLINE unsigned xyz_engine_progress(xyz_engine_t *engine)
     if (!xyz_try_lock(engine)) {
         return 0;
     }
+    atomic_store_explicit(&engine->has_polled, true, memory_order_relaxed);
     unsigned events = poll_parts(engine);
     if (engine->completions.first != NULL) {
         xyz_complete_and_unlock(engine);
@@ -96,13 +99,39 @@ unsigned xyz_engine_serve(xyz_engine_t *engine)
         return 0;
     }
     start_holding(engine);
-    if (engine->held->letters.bytes > engine->config.unexpected_limit) {
-        return 0;
+    bool is_full =
+        engine->held->letters.bytes + engine->errand_bytes > engine->config.unexpected_limit;
+    return is_full ? 0 : poll_parts(engine);
+}
+
+void xyz_engine_nudge(xyz_engine_t *engine)
+{
+    if (engine->awaited == 0 && engine->waiting_peers.first == NULL) {
+        return;
     }
-    engine->is_serving = true;
-    unsigned events = poll_parts(engine);
-    engine->is_serving = false;
-    return events;
+    XYZ_EACH_PART (part, engine) {
+        if (part->nudge != NULL) {
+            part->nudge(part);
+        }
+    }
+}
+
+void xyz_engine_arm(xyz_engine_t *engine)
+{
+    XYZ_EACH_PART (part, engine) {
+        if (part->arm != NULL) {
+            part->arm(part);
+        }
+    }
+}
+
+unsigned xyz_engine_patience(xyz_engine_t *engine)
+{
+    size_t least = engine->waiting_peers.first != NULL ? FULL_LANE_MICROSECONDS : XYZ_FOREVER;
+    XYZ_EACH_PART (part, engine) {
+        least = part->patience != NULL ? xyz_min(least, part->patience(part)) : least;
+    }
+    return (unsigned)least;
 }
 
 void xyz_progress_close(xyz_engine_t *engine)
@@ -116,6 +145,8 @@ void xyz_progress_close(xyz_engine_t *engine)
 void xyz_engine_idle(xyz_engine_t *engine)
 {
     if (xyz_try_lock(engine)) {
+        xyz_run_errands(engine);
+        xyz_engine_nudge(engine);
         XYZ_EACH_PART (part, engine) {
             if (part->idle != NULL) {
                 part->idle(part);

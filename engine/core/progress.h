@@ -8,10 +8,14 @@
 /* Both levels. Call it unlocked. Returns how many things happened. */
 unsigned xyz_engine_progress(xyz_engine_t *engine);
 
-/* The lower level alone. Call it locked, and unlock with xyz_unlock_only. The host's messages are
- * held, in order, for the next xyz_engine_progress; past unexpected_limit of them, it does nothing.
- */
+/* The lower level alone, under xyz_helper_try_lock. The host's messages are held, in order, for the
+ * next xyz_engine_progress; past unexpected_limit of them, it does nothing. */
 unsigned xyz_engine_serve(xyz_engine_t *engine);
+
+/* Each calls the parts' hook of that name. */
+void xyz_engine_nudge(xyz_engine_t *engine);
+void xyz_engine_arm(xyz_engine_t *engine);
+unsigned xyz_engine_patience(xyz_engine_t *engine);
 
 /* Call it now and then, unlocked, while progress finds nothing to do. It yields the CPU. */
 void xyz_engine_idle(xyz_engine_t *engine);

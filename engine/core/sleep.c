@@ -8,8 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FULL_LANE_MICROSECONDS 200 /* a reader that makes room wakes nobody */
-#define THREADS_MICROSECONDS 1000  /* nor does another thread of ours */
+#define THREADS_MICROSECONDS 1000 /* another thread of ours wakes nobody */
 
 unsigned xyz_engine_sleep(xyz_engine_t *engine, unsigned microseconds)
 {
@@ -17,14 +16,8 @@ unsigned xyz_engine_sleep(xyz_engine_t *engine, unsigned microseconds)
     engine->sleepers++;
     atomic_store(engine->wake_word, 1);
     atomic_thread_fence(memory_order_seq_cst);
-    XYZ_EACH_PART (part, engine) {
-        if (part->arm != NULL) {
-            microseconds = (unsigned)xyz_min(microseconds, part->arm(part));
-        }
-    }
-    if (engine->waiting_peers.first != NULL) {
-        microseconds = (unsigned)xyz_min(microseconds, FULL_LANE_MICROSECONDS);
-    }
+    xyz_engine_arm(engine);
+    microseconds = (unsigned)xyz_min(microseconds, xyz_engine_patience(engine));
     if (*engine->host.threads) {
         microseconds = (unsigned)xyz_min(microseconds, THREADS_MICROSECONDS);
     }

@@ -34,6 +34,7 @@
     SUM(resent_packets, "Packets that were sent again") \
     SUM(dropped_packets, "Repeats, and packets of another job") \
     SUM(sleeps, "Times that the rank slept while it waited") \
+    SUM(helper_wakes, "Times that the helper thread has looked for work") \
     SUM(registrations, "Registrations of the program's memory") \
     SUM(kernel_calls, "System calls to the kernel module") \
     SUM(kernel_faults, "Failures of the kernel module's connections") \

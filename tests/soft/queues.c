@@ -78,8 +78,9 @@ void complete(cq_t *cq, cqe_t entry)
     entry.time = card->broken_clock ? 0 : card_clock(card);
     cq->entries[cq->tail % (uint32_t)cq->cq.cqe] = entry;
     cq->tail++;
-    if (cq->armed) {
-        cq->armed = false;
+    if (cq->armed == FOR_ANY ||
+        (cq->armed == FOR_SOLICITED && (entry.is_solicited || entry.wc.status != IBV_WC_SUCCESS))) {
+        cq->armed = DISARMED;
         ring(((channel_t *)cq->cq.channel)->bell, &cq, sizeof(cq_t *));
     }
 }
@@ -115,8 +116,10 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
     LOCKED;
-    ((cq_t *)cq)->armed = cq->channel != NULL;
-    return solicited_only ? EOPNOTSUPP : 0;
+    if (cq->channel != NULL && ((cq_t *)cq)->armed != FOR_ANY) {
+        ((cq_t *)cq)->armed = solicited_only ? FOR_SOLICITED : FOR_ANY;
+    }
+    return 0;
 }
 
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)

@@ -55,7 +55,7 @@ static void finish_first(qp_t *qp, enum ibv_wc_status status)
                             .opcode = opcodes[wqe->wr.opcode],
                             .byte_len = wqe->memory.length,
                             .qp_num = qp->qp.qp_num};
-        complete((cq_t *)qp->qp.send_cq, (cqe_t){wc, qp->serial, wqe->position, 0});
+        complete((cq_t *)qp->qp.send_cq, (cqe_t){wc, qp->serial, wqe->position, 0, false});
     }
     drop_first(qp);
 }

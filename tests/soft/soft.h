@@ -69,13 +69,14 @@ typedef struct {
     uint64_t serial;   /* of the queue pair, if the entry goes when that does */
     uint32_t position; /* polling it frees the send queue up to here */
     uint64_t time;
+    bool is_solicited;
 } cqe_t;
 
 typedef struct {
     struct ibv_cq_ex cq;
     _Atomic uint32_t head, tail;
     unsigned users, unacknowledged;
-    bool armed;
+    enum { DISARMED, FOR_SOLICITED, FOR_ANY } armed;
     cqe_t current;
     cqe_t entries[];
 } cq_t;

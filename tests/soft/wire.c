@@ -13,6 +13,7 @@ typedef struct datagram {
     const card_t *to;
     uint32_t qp, qkey, source_qp, length;
     uint16_t pkey;
+    bool is_solicited;
     char bytes[];
 } datagram_t;
 
@@ -87,7 +88,8 @@ static void deliver(const datagram_t *datagram)
         struct ibv_wc wc = {
             .byte_len = datagram->length, .qp_num = datagram->qp, .src_qp = datagram->source_qp};
         enum ibv_wc_status status =
-            receive(queue_of(qp), (cq_t *)qp->qp.recv_cq, (cqe_t){.wc = wc, .serial = qp->serial},
+            receive(queue_of(qp), (cq_t *)qp->qp.recv_cq,
+                    (cqe_t){.wc = wc, .serial = qp->serial, .is_solicited = datagram->is_solicited},
                     (uintptr_t)datagram->bytes);
         if (status == IBV_WC_REM_OP_ERR || status == IBV_WC_REM_INV_REQ_ERR) {
             flush(qp);
@@ -132,6 +134,7 @@ static enum ibv_wc_status send_datagram(const qp_t *qp, const wqe_t *wqe)
          copies != 0; copies--) {
         datagram_t *datagram = take(sizeof(*datagram) + sizeof(struct ibv_grh) + length);
         *datagram = (datagram_t){.to = to,
+                                 .is_solicited = wqe->wr.send_flags & IBV_SEND_SOLICITED,
                                  .qp = wqe->wr.wr.ud.remote_qpn,
                                  .qkey = wqe->wr.wr.ud.remote_qkey,
                                  .source_qp = qp->qp.qp_num,
@@ -236,6 +239,7 @@ static enum ibv_wc_status arrive(qp_t *qp, qp_t *end, const wqe_t *wqe, fate_t f
                .byte_len = wqe->memory.length,
                .qp_num = end->qp.qp_num},
         .serial = srq != NULL ? 0 : end->serial};
+    entry.is_solicited = wqe->wr.send_flags & IBV_SEND_SOLICITED;
     return srq != NULL ? receive(srq->queue, srq->cq, entry, wqe->memory.addr)
                        : receive(queue_of(end), (cq_t *)end->qp.recv_cq, entry, wqe->memory.addr);
 }

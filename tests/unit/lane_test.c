@@ -412,6 +412,13 @@ static void a_flush_waits_for_the_backlog(void **unused)
     world.is_computing[0] = false;
 }
 
+static void serve(xyz_engine_t *engine)
+{
+    assert_true(xyz_helper_try_lock(engine));
+    xyz_engine_serve(engine);
+    xyz_helper_unlock(engine);
+}
+
 static void the_lower_level_serves_atomics_and_holds_the_hosts_messages_in_order(void **unused)
 {
     (void)unused;
@@ -423,13 +430,13 @@ static void the_lower_level_serves_atomics_and_holds_the_hosts_messages_in_order
                     XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
     for (int i = 0; i < 1000; i++) {
         assert_true(send_numbered(0, 1));
-        xyz_engine_serve(world.engines[1]);
+        serve(world.engines[1]);
     }
     xyz_atomic_start(world_peer(0, 1), &atomic,
                      (xyz_atomic_request_t){.region = region.handle.id, .operand = 7, .width = 8});
     finished = 0;
     for (int i = 0; i < 10; i++) {
-        xyz_engine_serve(world.engines[i % 2]);
+        serve(world.engines[i % 2]);
     }
     assert_true(word == 7 && finished == 0 && received[0][1] == 0);
     assert_true(send_numbered(0, 1));

@@ -7,7 +7,7 @@ XYZ_INLINE void complete(xyz_engine_t *engine, xyz_receive_t *receive, xyz_statu
         xyz_complete(engine, &receive->done, status);
     } else {
         receive->done.status = status;
-        receive->is_done = true;
+        atomic_store_explicit(&receive->is_done, true, memory_order_release);
     }
 }
 

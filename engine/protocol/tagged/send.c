@@ -9,6 +9,7 @@ static void release(xyz_send_t *send)
     }
     if (send->id != 0) {
         xyz_ids_remove(&engine->ids, send->id);
+        xyz_peer_answered(send->peer);
     }
     assert(send->state != XYZ_SEND_DONE);
     send->state = XYZ_SEND_DONE;
@@ -25,6 +26,7 @@ static xyz_eager_head_t make_head(xyz_send_t *send)
 {
     if (send->id == 0 && (send->synchronous || send->is_rendezvous)) {
         send->id = xyz_id_add(send->peer->engine, XYZ_ID_SEND, send);
+        xyz_peer_await(send->peer);
     }
     return xyz_head(send->envelope, send->buffer.length, send->id);
 }
@@ -94,6 +96,9 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
             send->buffer.length + XYZ_EAGER_OVERHEAD > state->credit) {
             break;
         }
+        if (!is_rendezvous && !xyz_may_pack(peer->engine, &send->buffer)) {
+            return XYZ_NEEDS_HOST;
+        }
         if (!(is_rendezvous ? send_rts(send) : send_eagerly(send))) {
             return first ? XYZ_LANE_FULL : XYZ_YIELDED;
         }
@@ -106,13 +111,19 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
         }
     }
     state->is_enqueued = false;
-    peer->awaits_credit = state->sends.first != NULL;
+    if (state->sends.first != NULL) {
+        peer->awaits_credit = true;
+        xyz_peer_await(peer);
+    }
     return XYZ_SENT;
 }
 
 static void push_sends(xyz_tagged_peer_t *state)
 {
-    state->peer->awaits_credit = false;
+    if (state->peer->awaits_credit) {
+        state->peer->awaits_credit = false;
+        xyz_peer_answered(state->peer);
+    }
     if (!state->is_enqueued && state->sends.first != NULL) {
         state->is_enqueued = true;
         state->waiter.resume = resume_sends;

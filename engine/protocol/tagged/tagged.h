@@ -41,7 +41,7 @@ typedef struct {
     bool cancelled;
 
     bool is_posted;
-    bool is_done;
+    atomic_bool is_done;
     xyz_id_t send; /* to answer to, or 0 */
     xyz_transfer_t transfer;
 } xyz_receive_t;

@@ -46,8 +46,10 @@ static bool move_in_place(xyz_transfer_t *transfer)
     return true;
 }
 
-static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address)
+static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address,
+                  void *approached)
 {
+    (void)approached;
     static const xyz_mover_t mover = {.start = move_in_place};
     if (address != NULL) {
         return false;

@@ -1,8 +1,8 @@
 /* The mover on a node: cross-memory attach, with both ranks copying.
  *
  * The origin cuts a transfer into chunks, opens a job in its segment and asks the peer to help. It
- * claims chunks from the front and the helper from the back, so the origin finishes alone if the
- * peer is computing. A claim is never taken back: the transfer ends only when the helper is done
+ * claims chunks from the front and the owner from the back, so the origin finishes alone if the
+ * peer is computing. A claim is never taken back: the transfer ends only when the owner is done
  * with each chunk that it claimed, or a late write could land after the receive returned. */
 #include "engine/base/memcheck.h"
 #include "engine/core/copy.h"
@@ -22,14 +22,14 @@
 typedef union {
     uint64_t word;
     struct {
-        uint32_t generation; /* keeps a late helper out of the job's next transfer */
+        uint32_t generation; /* keeps a late owner out of the job's next transfer */
         uint16_t front;
         uint16_t back;
     };
 } claims_t;
 
 typedef struct {
-    xyz_id_t region; /* the helper's memory */
+    xyz_id_t region; /* the owner's memory */
     uint64_t offset;
     uint64_t length;
     uint64_t address; /* the origin's memory */
@@ -78,7 +78,12 @@ static bool allowed(xyz_shm_peer_t *state, bool write)
 
 static bool copy(xyz_shm_peer_t *state, bool write, void *local, uint64_t remote, size_t length)
 {
-    if (copy_with(state->address.pid, write, local, remote, length)) {
+    atomic_bool *is_copying = &xyz_shm_of(state->peer)->segment->is_copying;
+    atomic_store_explicit(is_copying, true, memory_order_relaxed);
+    bool is_copied = copy_with(state->address.pid, write, local, remote, length);
+    atomic_store_explicit(is_copying, false, memory_order_relaxed);
+    state->other_traffic++;
+    if (is_copied) {
         state->peer->engine->counters.cma_bytes += length;
         return true;
     }
@@ -130,10 +135,11 @@ static void begin(xyz_shm_t *shm, xyz_cma_work_t *work, xyz_transfer_t *transfer
     work->generation++;
     work->failed = false;
     atomic_store_explicit(&job->helped, 0, memory_order_relaxed);
-    atomic_store_explicit(&job->helper_failed, false, memory_order_relaxed);
+    atomic_store_explicit(&job->help_failed, false, memory_order_relaxed);
     claims_t claims = {.generation = work->generation, .back = (uint16_t)work->chunks};
     atomic_store_explicit(&job->claims, claims.word, memory_order_release);
     xyz_queue_push(&shm->cma.running, &work->node);
+    xyz_helper_arm(shm->part.engine);
 
     if (ask_for_help && work->chunks > 1 && !shm->part.engine->host.crowded) {
         help_t help = {.region = transfer->remote.id,
@@ -214,7 +220,7 @@ static bool help_with_chunk(const request_t *request)
     bool copied = copy(state, !help->is_put, region->buffer.base + help->offset + offset,
                        help->address + offset, xyz_min(help->chunk, help->length - offset));
     if (!copied) {
-        atomic_store(&job->helper_failed, true);
+        atomic_store(&job->help_failed, true);
     }
     atomic_fetch_add(&job->helped, 1);
     return true;
@@ -236,7 +242,7 @@ static void finish(xyz_shm_t *shm, xyz_cma_work_t *work)
 {
     xyz_transfer_t *transfer = work->transfer;
     bool failed = work->failed || transfer->peer->has_ended;
-    if (!failed && atomic_load(&job_of(shm, work)->helper_failed)) {
+    if (!failed && atomic_load(&job_of(shm, work)->help_failed)) {
         begin(shm, work, transfer, false);
         return;
     }

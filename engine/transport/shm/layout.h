@@ -27,27 +27,40 @@ typedef struct {
 /* Positions count lines since the ring's start, and never wrap. */
 typedef struct {
     alignas(XYZ_APART) _Atomic uint64_t released; /* the reader is done with all before this */
-    alignas(XYZ_APART) _Atomic uint64_t reserved; /* the inbox's writers take room here */
     alignas(XYZ_APART) xyz_line_t reply_slot[XYZ_REPLY_SLOT_LINES]; /* see ring.h */
     alignas(4096) xyz_line_t lines[];                               /* a power of two of them */
 } xyz_ring_t;
 
+/* The inbox's writers take turns. The mutex is robust, and the rest lets the next writer clear up
+ * after one that has died; see inbox.c. */
+typedef struct {
+    pthread_mutex_t turn;
+    _Atomic uint64_t end;         /* of what has been written */
+    _Atomic uint64_t start;       /* of the last message */
+    _Atomic uint64_t header;      /* its header */
+    _Atomic uint64_t planned_end; /* of the one that is being written */
+} xyz_inbox_tail_t;
+
 /* A copy that two ranks share; see cma.c. */
 typedef struct {
     alignas(XYZ_APART) _Atomic uint64_t claims;
-    _Atomic uint32_t helped; /* chunks that the helper has finished with */
-    _Atomic uint32_t helper_failed;
+    _Atomic uint32_t helped; /* chunks that the region's owner has finished with */
+    _Atomic uint32_t help_failed;
 } xyz_cma_job_t;
 
 typedef struct {
     uint64_t secret;
     uint32_t ring_count;
-    _Atomic uint32_t rings_taken;
-    atomic_bool closed; /* the owner has finalized */
+    _Atomic uint32_t rings_taken; /* a bit for each */
+    atomic_bool closed;           /* the owner is finalizing */
+    atomic_bool has_left;         /* and writes nothing more */
     atomic_bool has_died;
     pthread_mutex_t
         life; /* robust, and held by a thread of the owner's: the kernel marks its death */
     alignas(XYZ_APART) _Atomic uint32_t wake_word; /* see core/sleep.h */
+    _Atomic uint32_t helper_word;                  /* see core/wake.h */
+    alignas(XYZ_APART) atomic_bool is_copying; /* so the owner is in MPI, though it does not poll */
+    alignas(XYZ_APART) xyz_inbox_tail_t tail;
     xyz_cma_job_t jobs[XYZ_CMA_JOBS];
     alignas(xyz_ring_t) char rings[]; /* the inbox, and then the others */
 } xyz_segment_t;

@@ -1,5 +1,8 @@
 /* What is kept of each peer on the node. */
+#include "engine/transport/shm/segment.h"
 #include "engine/transport/shm/state.h"
+
+#include <stdlib.h>
 
 xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer)
 {
@@ -12,12 +15,12 @@ xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer)
     return state;
 }
 
-/* Once both directions have rings, the reply slot of the lower rank's ring comes into play. */
-void xyz_shm_pair_up(xyz_shm_peer_t *state)
+void xyz_shm_peer_free(xyz_shm_peer_t *state)
 {
-    if (state->in.ring.shared != NULL && state->is_payload != NULL) {
-        state->reply_slot =
-            (state->is_higher ? state->out.ring : state->in.ring).shared->reply_slot;
-        state->has_reply_slot = state->is_higher;
+    if (state->segment != NULL) {
+        xyz_segment_detach(state->segment);
     }
+    state->peer->state[XYZ_PART_SHM] = NULL;
+    free(state->is_payload);
+    free(state);
 }

@@ -121,6 +121,7 @@ XYZ_NOINLINE static size_t deliver_from_inbox(xyz_shm_t *shm, xyz_line_t *line, 
 
     check_length(peer, &shm->inbox, length, lines);
     if (XYZ_LIKELY(!peer->has_ended)) {
+        xyz_shm_peer(peer)->other_traffic++;
         xyz_lane_deliver(peer, xyz_header_kind(header), xyz_line_data(line) + sizeof(label),
                          length);
     }
@@ -162,19 +163,8 @@ unsigned xyz_shm_poll(xyz_part_t *part)
     return events;
 }
 
-void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+void xyz_shm_drain(xyz_shm_peer_t *state)
 {
-    (void)kind;
-    xyz_shm_t *shm = xyz_shm_of(peer);
-    xyz_shm_peer_t *state = xyz_shm_peer(peer);
-    uint64_t index;
-    xyz_message_head(peer, &index, sizeof(index), data, length);
-    if (index >= shm->segment->ring_count || state->in.ring.shared != NULL ||
-        shm->talker_count == XYZ_RINGS_MAX) {
-        xyz_peer_fail_packet(peer, "the number of a ring that it cannot have");
+    while (state->in.ring.shared != NULL && read_one(state)) {
     }
-    state->in.ring = xyz_view_ring(shm->segment, index);
-    shm->talkers[shm->talker_count++] = state;
-    shm->part.engine->counters.shared_memory_bytes += xyz_ring_size(state->in.ring.lines);
-    xyz_shm_pair_up(state);
 }

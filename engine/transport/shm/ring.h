@@ -33,12 +33,17 @@ XYZ_INLINE uint32_t xyz_stamp(uint64_t position, bool flag)
     return ((uint32_t)position & 0x7fffffffU) | (uint32_t)flag << 31;
 }
 
+XYZ_INLINE uint64_t xyz_header(uint32_t stamp, unsigned kind, unsigned heard, size_t length)
+{
+    return (uint64_t)stamp << 32 | kind << 20 | (heard & XYZ_HEARD_MASK) << XYZ_LENGTH_BITS |
+           length;
+}
+
 XYZ_INLINE void xyz_line_publish(xyz_line_t *line, uint32_t stamp, unsigned kind, unsigned heard,
                                  size_t length)
 {
-    uint64_t header =
-        (uint64_t)stamp << 32 | kind << 20 | (heard & XYZ_HEARD_MASK) << XYZ_LENGTH_BITS | length;
-    atomic_store_explicit(&line->header, header, memory_order_release); /* payload first */
+    atomic_store_explicit(&line->header, xyz_header(stamp, kind, heard, length),
+                          memory_order_release); /* payload first */
 }
 
 XYZ_INLINE uint64_t xyz_line_header(xyz_line_t *line)
@@ -126,9 +131,9 @@ XYZ_WIRE_SIZE(xyz_inbox_label_t, 16);
 
 typedef struct {
     xyz_view_t ring;
-    uint64_t position; /* unused for the inbox, whose writers share one */
-    uint64_t owned;    /* lines up to here have been prefetched */
-    uint64_t limit;    /* as last read from the ring */
+    uint64_t position;
+    uint64_t owned; /* lines up to here have been prefetched */
+    uint64_t limit; /* as last read from the ring */
 } xyz_writer_t;
 
 /* Whether the reader has released everything that lies a lap before `end`. */

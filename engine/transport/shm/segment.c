@@ -26,6 +26,13 @@ bool xyz_segment_populate(void *start, size_t length)
            errno == EINVAL;
 }
 
+void xyz_segment_wipe(void *start, size_t length)
+{
+    if (length % (size_t)sysconf(_SC_PAGESIZE) != 0 || madvise(start, length, MADV_REMOVE) != 0) {
+        memset(start, 0, length);
+    }
+}
+
 static xyz_segment_t *map(int fd, size_t size)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -73,6 +80,7 @@ xyz_segment_t *xyz_segment_create(unsigned ring_count, xyz_shm_address_t *addres
     pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&segment->life, &kind);
+    pthread_mutex_init(&segment->tail.turn, &kind);
     segment->secret = address->secret;
     segment->ring_count = ring_count;
     return segment;

@@ -1,10 +1,8 @@
-/* The writing end of shared-memory lanes. */
+/* Writing to a ring of our own. */
 #include "engine/base/memcheck.h"
 #include "engine/core/sleep.h"
-#include "engine/transport/shm/segment.h"
 #include "engine/transport/shm/state.h"
 
-#define MESSAGES_BEFORE_RING 32
 #define LINES_AHEAD 4
 #define OWNED_MAX 16
 
@@ -123,7 +121,7 @@ XYZ_INLINE void write_short(xyz_shm_peer_t *state, xyz_line_t *line, uint32_t st
 }
 
 /* What most messages take: at most two lines, and nothing special about the ring just there. */
-static bool send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message)
+bool xyz_shm_send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message)
 {
     xyz_shm_peer_t *state = xyz_shm_state(peer);
     xyz_writer_t *out = &state->out;
@@ -159,10 +157,10 @@ static bool send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message)
 
 /* For a reader that sleeps, or a writer under memcheck, which would take the reply in the reply
  * slot to be as undefined as what was sent there. */
-static bool send_to_ring_and_tell(xyz_peer_t *peer, xyz_message_t *message)
+bool xyz_shm_send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
 {
     xyz_shm_peer_t *state = xyz_shm_state(peer);
-    bool sent = send_to_ring_fast(peer, message);
+    bool sent = xyz_shm_send_to_ring_fast(peer, message);
     if (state->sleeps) {
         xyz_wake(&state->segment->wake_word);
     }
@@ -170,81 +168,4 @@ static bool send_to_ring_and_tell(xyz_peer_t *peer, xyz_message_t *message)
         xyz_memcheck_define(state->reply_slot, XYZ_REPLY_SLOT_LINES * XYZ_LINE);
     }
     return sent;
-}
-
-static bool write_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
-{
-    xyz_writer_t *out = &xyz_shm_state(peer)->out;
-    size_t lines =
-        xyz_lines_for(sizeof(xyz_inbox_label_t) + message->head_length + message->body.length);
-    uint64_t position = atomic_load_explicit(&out->ring.shared->reserved, memory_order_relaxed);
-    size_t skip;
-    do {
-        skip = xyz_lines_to_skip(out->ring, position, lines);
-        if (!xyz_writer_has_room(out, position + skip + lines)) {
-            return false;
-        }
-    } while (!atomic_compare_exchange_weak(&out->ring.shared->reserved, &position,
-                                           position + skip + lines));
-
-    if (skip != 0) {
-        xyz_line_publish(xyz_ring_line(out->ring, position), xyz_stamp(position, true),
-                         XYZ_KIND_RING_WRAP, 0, 0);
-        position += skip;
-    }
-    xyz_line_t *line = xyz_ring_line(out->ring, position);
-    xyz_inbox_label_t label = {peer->engine->host.name, lines};
-    size_t length = xyz_message_write(peer->engine, message, xyz_line_data(line) + sizeof(label));
-    memcpy(line->data, &label, sizeof(label));
-    xyz_line_publish(line, xyz_stamp(position, true), message->kind, 0, length);
-    peer->engine->counters.shm_bytes += length;
-    return true;
-}
-
-static void take_ring(xyz_shm_peer_t *state)
-{
-    xyz_segment_t *segment = state->segment;
-    uint32_t index = atomic_load(&segment->rings_taken);
-    do {
-        if (index >= segment->ring_count) {
-            return;
-        }
-    } while (!atomic_compare_exchange_weak(&segment->rings_taken, &index, index + 1));
-    xyz_view_t ring = xyz_view_ring(segment, index);
-    state->has_taken = xyz_segment_populate(ring.shared, xyz_ring_size(ring.lines));
-    state->taken = index;
-}
-
-/* The announcement is our last message in the inbox, so the order is kept. */
-static void move_to_ring(xyz_peer_t *peer)
-{
-    xyz_shm_peer_t *state = xyz_shm_state(peer);
-    uint64_t index = state->taken;
-    xyz_message_t open = {.kind = XYZ_KIND_RING_OPEN, .head = &index, .head_length = sizeof(index)};
-    if (write_to_inbox(peer, &open)) {
-        state->out = (xyz_writer_t){.ring = xyz_view_ring(state->segment, index)};
-        state->is_payload = xyz_alloc_zeros(peer->engine, state->out.ring.lines);
-        peer->send =
-            state->sleeps || xyz_memcheck_is_on() ? send_to_ring_and_tell : send_to_ring_fast;
-        xyz_shm_pair_up(state);
-    }
-}
-
-bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
-{
-    xyz_shm_peer_t *state = xyz_shm_state(peer);
-    if (!write_to_inbox(peer, message)) {
-        return false;
-    }
-    if (state->inbox_messages < MESSAGES_BEFORE_RING &&
-        ++state->inbox_messages == MESSAGES_BEFORE_RING) {
-        take_ring(state);
-    }
-    if (state->has_taken) {
-        move_to_ring(peer);
-    }
-    if (state->sleeps) {
-        xyz_wake(&state->segment->wake_word);
-    }
-    return true;
 }

@@ -11,16 +11,24 @@
 #include <unistd.h>
 
 #define RINGS_MIN 4 /* room for ranks that are spawned later */
-#define LOOK_MILLISECONDS 250
 
-static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address)
+static void *approach(xyz_part_t *part, const xyz_address_t *address)
+{
+    const xyz_engine_t *engine = part->engine;
+    return (address->transports & XYZ_TRANSPORT_SHM) && address->node == engine->address.node
+               ? xyz_segment_attach(&address->shm, engine->host.job_folder)
+               : NULL;
+}
+
+static void retreat(void *segment)
+{
+    xyz_segment_detach(segment);
+}
+
+static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address, void *segment)
 {
     xyz_engine_t *engine = part->engine;
     char rank[XYZ_RANK_TEXT];
-    if (!(address->transports & XYZ_TRANSPORT_SHM) || address->node != engine->address.node) {
-        return false;
-    }
-    xyz_segment_t *segment = xyz_segment_attach(&address->shm, engine->host.job_folder);
     if (segment == NULL) {
         return false;
     }
@@ -28,11 +36,11 @@ static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *addre
     state->segment = segment;
     state->address = address->shm;
     state->sleeps = address->sleeps;
-    state->out.ring = xyz_view_inbox(segment);
     peer->send = xyz_shm_send_to_inbox;
     peer->fragment = XYZ_SHM_FRAGMENT;
     peer->mover = &xyz_cma_mover;
     xyz_queue_push(&xyz_shm_of(peer)->reached, &state->reached);
+    xyz_schedule(engine, &xyz_shm_of(peer)->sweep); /* a newcomer often takes another's place */
     engine->counters.shm_peers++;
     XYZ_LOG(engine, XYZ_LOG_PEERS, "rank %s is reached by shm", xyz_peer_text(peer, rank));
     return true;
@@ -61,33 +69,11 @@ static bool drained(xyz_part_t *part)
     return true;
 }
 
-/* A helper that finishes its part of a copy wakes nobody. */
-static unsigned arm(xyz_part_t *part)
+/* A peer that finishes its part of a copy wakes nobody. */
+static unsigned patience(xyz_part_t *part)
 {
     const xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
-    return shm->cma.running.first != NULL || shm->cma.requests.first != NULL ? 0 : UINT32_MAX;
-}
-
-/* The launcher has half of the timeout to end the job first, with its own and better message. */
-static void idle(xyz_part_t *part)
-{
-    xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
-    const xyz_engine_t *engine = shm->part.engine;
-    uint64_t now = xyz_milliseconds();
-    if (now < shm->next_look) {
-        return;
-    }
-    shm->next_look = now + LOOK_MILLISECONDS;
-    for (xyz_node_t *node = shm->reached.first; node != NULL; node = node->next) {
-        xyz_shm_peer_t *state = XYZ_OWNER(node, xyz_shm_peer_t, reached);
-        if (state->peer->is_released || !xyz_segment_is_orphaned(state->segment)) {
-            continue;
-        }
-        state->dead_since = state->dead_since != 0 ? state->dead_since : now;
-        if (now - state->dead_since >= (uint64_t)engine->config.path_timeout * 500) {
-            xyz_peer_lose(state->peer, "dead neighbour", NULL, NULL, NULL);
-        }
-    }
+    return shm->cma.running.first != NULL || shm->cma.requests.first != NULL ? 0 : XYZ_FOREVER;
 }
 
 static void describe(xyz_part_t *part, const xyz_peer_t *peer, FILE *out)
@@ -103,14 +89,11 @@ static void describe(xyz_part_t *part, const xyz_peer_t *peer, FILE *out)
     }
 }
 
-/* What it has left in its ring may answer operations that have failed by now. */
-static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
+static void release_peer(xyz_part_t *part, xyz_peer_t *peer)
 {
-    xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
-    for (unsigned i = 0; i < shm->talker_count; i++) {
-        if (shm->talkers[i]->peer == peer) {
-            shm->talkers[i] = shm->talkers[--shm->talker_count];
-        }
+    (void)part;
+    if (xyz_shm_state(peer) != NULL) {
+        xyz_shm_give_back_ring(xyz_shm_state(peer));
     }
 }
 
@@ -119,16 +102,11 @@ static void close_part(xyz_part_t *part)
     xyz_shm_t *shm = XYZ_OWNER(part, xyz_shm_t, part);
     xyz_cma_close(shm);
     XYZ_EACH_IN_MAP (const xyz_peer_t, peer, &part->engine->peers) {
-        xyz_shm_peer_t *state = xyz_shm_state(peer);
-        if (state != NULL) {
-            if (state->segment != NULL) {
-                xyz_segment_detach(state->segment);
-            }
-            free(state->is_payload);
-            free(state);
+        if (xyz_shm_state(peer) != NULL) {
+            xyz_shm_peer_free(xyz_shm_state(peer));
         }
     }
-    shm->segment->closed = true;
+    shm->segment->closed = shm->segment->has_left = true;
     xyz_fd_server_close(&shm->fd_server);
     xyz_segment_detach(shm->segment);
     close(part->engine->address.shm.fd);
@@ -139,6 +117,8 @@ bool xyz_shm_open(xyz_engine_t *engine)
 {
     static const xyz_handler_t handlers[] = {
         [XYZ_OWN_KIND(XYZ_KIND_RING_OPEN)] = xyz_shm_on_ring_open,
+        [XYZ_OWN_KIND(XYZ_KIND_RING_CLOSE)] = xyz_shm_on_ring_close,
+        [XYZ_OWN_KIND(XYZ_KIND_RING_CLOSED)] = xyz_shm_on_ring_closed,
         [XYZ_OWN_KIND(XYZ_KIND_CMA_HELP)] = xyz_cma_on_help,
     };
     xyz_shm_address_t *address = &engine->address.shm;
@@ -156,19 +136,25 @@ bool xyz_shm_open(xyz_engine_t *engine)
     xyz_shm_t *shm = xyz_alloc_zeros(engine, sizeof(*shm));
     shm->part = (xyz_part_t){.reach = reach,
                              .poll = xyz_shm_poll,
-                             .idle = idle,
-                             .arm = arm,
+                             .approach = approach,
+                             .retreat = retreat,
+                             .idle = xyz_shm_idle,
+                             .nudge = xyz_shm_nudge,
+                             .patience = patience,
                              .flushed = flushed,
-                             .end_peer = end_peer,
+                             .end_peer = xyz_shm_end_peer,
+                             .release_peer = release_peer,
                              .describe = describe,
                              .drained = drained,
                              .close = close_part};
     shm->segment = segment;
+    shm->sweep.run = xyz_shm_sweep;
     shm->inbox.ring = xyz_view_inbox(segment);
     xyz_engine_add(engine, XYZ_PART_SHM, &shm->part, handlers, XYZ_COUNT(handlers));
     xyz_fd_server_open(&shm->fd_server, address, engine->host.job_folder, &segment->life);
     xyz_cma_open(shm);
     engine->wake_word = &segment->wake_word;
+    engine->helper_word = &segment->helper_word;
     engine->address.transports |= XYZ_TRANSPORT_SHM;
     engine->counters.shared_memory_bytes = xyz_segment_size(0);
     return true;

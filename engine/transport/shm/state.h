@@ -7,13 +7,19 @@
 #include "engine/transport/shm/fd_server.h"
 #include "engine/transport/shm/ring.h"
 
-enum { XYZ_KIND_RING_WRAP = XYZ_FIRST_KIND(XYZ_PART_SHM), XYZ_KIND_RING_OPEN, XYZ_KIND_CMA_HELP };
+enum {
+    XYZ_KIND_RING_WRAP = XYZ_FIRST_KIND(XYZ_PART_SHM),
+    XYZ_KIND_RING_OPEN,
+    XYZ_KIND_RING_CLOSE,
+    XYZ_KIND_RING_CLOSED,
+    XYZ_KIND_CMA_HELP
+};
 
 #define XYZ_SHM_FRAGMENT (8 * XYZ_KIB)
 #define XYZ_SHM_FAR_FRAGMENT (16 * XYZ_KIB) /* each write past the cache ends in a slow fence */
 
 typedef struct xyz_shm_peer {
-    xyz_writer_t out;       /* the peer's inbox, and later a ring of our own in its segment */
+    xyz_writer_t out;       /* our ring in its segment, once we have taken one */
     xyz_reader_t in;        /* its ring in our segment, once it has taken one */
     xyz_line_t *reply_slot; /* once both have rings */
     uint64_t last_header;   /* of the peer's last message */
@@ -27,13 +33,27 @@ typedef struct xyz_shm_peer {
     bool probed;
     bool sleeps;
     xyz_node_t reached;
+    uint64_t inbox_end;  /* once it has left: one more than where its messages in our inbox end */
     uint64_t dead_since; /* in milliseconds, or 0 */
     uint8_t *is_payload; /* per line of our ring: its first word is no header. NULL in the inbox */
     xyz_bulk_t bulk;
     xyz_peer_t *peer;
     unsigned inbox_messages;
-    bool has_taken; /* a ring, which we use once it is announced */
-    uint32_t taken; /* its index */
+    enum {
+        XYZ_NO_RING,
+        XYZ_RING_TAKEN, /* we use it once it is announced */
+        XYZ_RING_IN_USE,
+        XYZ_RING_CLOSING, /* it is ours until the peer has read it to the end */
+    } ring;
+    uint32_t taken;    /* its index */
+    uint32_t in_index; /* that of the peer's ring here */
+
+    /* For waking its helper. */
+    unsigned other_traffic; /* by the inbox, and chunks */
+    unsigned traffic_seen;
+    bool is_nudged;
+    uint64_t quiet_since; /* in nanoseconds */
+
     xyz_segment_t *segment;
     xyz_shm_address_t address;
 } xyz_shm_peer_t;
@@ -65,6 +85,8 @@ typedef struct {
     xyz_fd_server_t fd_server;
     xyz_queue_t reached;         /* the peers whose segment is attached */
     uint64_t next_look;          /* for dead peers */
+    xyz_chore_t sweep;           /* lets go of peers that have left */
+    size_t ring_bytes;           /* of the rings that are in use here */
     char stage[XYZ_MESSAGE_MAX]; /* where a message is packed before a bulk write */
 } xyz_shm_t;
 
@@ -81,14 +103,32 @@ XYZ_INLINE xyz_shm_peer_t *xyz_shm_state(const xyz_peer_t *peer)
 
 /* peer.c */
 xyz_shm_peer_t *xyz_shm_peer(xyz_peer_t *peer);
-void xyz_shm_pair_up(xyz_shm_peer_t *state);
+void xyz_shm_peer_free(xyz_shm_peer_t *state);
 
 /* send.c */
-bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message);
+bool xyz_shm_send_to_ring(xyz_peer_t *peer, xyz_message_t *message);
+bool xyz_shm_send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message);
 
-/* receive.c */
+/* inbox.c */
+bool xyz_inbox_write(xyz_peer_t *peer, xyz_message_t *message);
+
+/* receive.c. The second delivers all that is in the peer's ring. */
 unsigned xyz_shm_poll(xyz_part_t *part);
+void xyz_shm_drain(xyz_shm_peer_t *state);
+
+/* rings.c: who has a ring */
+bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message);
 void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_shm_on_ring_close(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_shm_on_ring_closed(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_shm_give_back_ring(xyz_shm_peer_t *state); /* ours, in its segment */
+void xyz_shm_take_back_ring(xyz_shm_peer_t *state); /* that of a peer that is gone */
+
+/* neighbours.c: waking them, and noticing their end */
+void xyz_shm_nudge(xyz_part_t *part);
+void xyz_shm_idle(xyz_part_t *part);
+void xyz_shm_end_peer(xyz_part_t *part, xyz_peer_t *peer);
+unsigned xyz_shm_sweep(xyz_chore_t *chore);
 
 /* cma.c */
 extern const xyz_mover_t xyz_cma_mover;

@@ -167,11 +167,33 @@ XYZ_RARE static unsigned tick(xyz_verbs_t *verbs)
         xyz_slots_bury(&verbs->endpoints.slots, now);
     }
     xyz_flows_tick(&verbs->endpoints.flows);
-    if (now >= verbs->next_suspicion) {
+    if (now >= verbs->next_suspicion && !verbs->endpoints.part.engine->is_serving) {
         verbs->next_suspicion = now + XYZ_SUSPECT_EVERY_MS;
         xyz_watch_suspect_next(&verbs->endpoints);
     }
     return events;
+}
+
+static void request_events(xyz_network_t *network, bool is_solicited_only)
+{
+    for (xyz_rail_t *rail = network->rails; rail < network->rails + network->rail_count; rail++) {
+        if (!rail->has_failed && rail->channel != NULL) {
+            ibv_req_notify_cq(rail->cq, is_solicited_only);
+        }
+    }
+}
+
+/* Queues are armed here and not by the service thread, so that a poll follows. */
+XYZ_RARE static void take_notices(xyz_verbs_t *verbs)
+{
+    xyz_endpoints_take_notices(&verbs->endpoints);
+    if (atomic_exchange(&verbs->service.is_disarmed, false)) {
+        request_events(&verbs->network, true);
+        poll_all(verbs);
+    }
+    if (atomic_exchange(&verbs->service.is_wanted, false)) {
+        verbs->endpoints.wanted_until = xyz_milliseconds() + XYZ_WANTED_MS;
+    }
 }
 
 XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, bool is_traced)
@@ -179,7 +201,7 @@ XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, bool is_traced)
     xyz_network_t *network = &verbs->network;
     unsigned events = 0;
     if (XYZ_UNLIKELY(atomic_load_explicit(&verbs->service.has_notices, memory_order_relaxed))) {
-        xyz_endpoints_take_notices(&verbs->endpoints);
+        take_notices(verbs);
         events++;
     }
     /* A job that stays on its node does not pay for polling the card. */
@@ -203,19 +225,22 @@ unsigned xyz_verbs_poll_traced(xyz_part_t *part)
     return poll_used(xyz_verbs_of(part), true);
 }
 
-unsigned xyz_verbs_arm(xyz_part_t *part)
+unsigned xyz_verbs_patience(xyz_part_t *part)
+{
+    const xyz_endpoints_t *all = &xyz_verbs_of(part)->endpoints;
+    return all->flows.active.first != NULL || all->slots.ending.first != NULL ||
+                   all->now < all->wanted_until
+               ? XYZ_TICK_MILLISECONDS * 1000
+               : XYZ_FOREVER;
+}
+
+/* With nothing under way, the helper thread sleeps through all but solicited packets. */
+void xyz_verbs_arm(xyz_part_t *part)
 {
     xyz_verbs_t *verbs = xyz_verbs_of(part);
-    xyz_network_t *network = &verbs->network;
-    for (xyz_rail_t *rail = network->rails; rail < network->rails + network->rail_count; rail++) {
-        if (!rail->has_failed) {
-            ibv_req_notify_cq(rail->cq, 0);
-        }
+    if (!part->engine->is_serving || verbs->endpoints.flows.active.first != NULL) {
+        request_events(&verbs->network, false);
     }
     verbs->has_slept = true;
     verbs->endpoints.polls = POLLS_PER_LOOK - 1;
-    return verbs->endpoints.flows.active.first != NULL ||
-                   verbs->endpoints.slots.ending.first != NULL
-               ? XYZ_TICK_MILLISECONDS * 1000
-               : UINT32_MAX;
 }

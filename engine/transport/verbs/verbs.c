@@ -6,8 +6,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address)
+static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *address,
+                  void *approached)
 {
+    (void)approached;
     if (xyz_endpoint_create(&xyz_verbs_of(part)->endpoints, peer, address, false) == NULL) {
         return false;
     }
@@ -49,9 +51,12 @@ static void open_endpoints(xyz_verbs_t *verbs, xyz_engine_t *engine)
     *all = (xyz_endpoints_t){
         .part = {.reach = reach,
                  .poll = engine->trace != NULL ? xyz_verbs_poll_traced : xyz_verbs_poll,
+                 .nudge = xyz_endpoints_nudge,
                  .arm = xyz_verbs_arm,
+                 .patience = xyz_verbs_patience,
                  .flushed = xyz_endpoint_is_flushed,
                  .end_peer = xyz_endpoint_end_peer,
+                 .release_peer = xyz_endpoint_release_peer,
                  .describe = xyz_endpoint_describe,
                  .recount = xyz_endpoint_recount,
                  .drained = xyz_endpoints_are_drained,
@@ -78,7 +83,7 @@ bool xyz_verbs_open(xyz_engine_t *engine)
         free(verbs);
         return true;
     }
-    if (!xyz_service_start(&verbs->service, network, engine->wake_word)) {
+    if (!xyz_service_start(&verbs->service, network, engine)) {
         snprintf(address->port_text, sizeof(address->port_text), "%s cannot be called: %s",
                  network->rails[0].port.device,
                  errno == ENOPROTOOPT

@@ -164,6 +164,24 @@ void xyz_cm_call(xyz_service_t *service, const xyz_call_t *call)
     }
 }
 
+void xyz_cm_release(xyz_service_t *service, const xyz_call_t *call)
+{
+    uint64_t slot = xyz_slot_key(&call->route, XYZ_TRANSPORT_RC);
+    connection_request_t *request =
+        service->cm != NULL ? xyz_map_get(&service->cm->requests, slot) : NULL;
+    if (request == NULL || (call->what == XYZ_CALL_RELEASE && request->epoch >= call->epoch &&
+                            request->current.id != NULL)) {
+        return;
+    }
+    give_up(service, &request->current, NULL);
+    give_up(service, &request->probe, NULL);
+    request->epoch = (uint32_t)xyz_max(request->epoch, call->epoch);
+    xyz_place_return(service->network, &call->route, XYZ_TRANSPORT_RC, &request->has_place);
+    if (call->what == XYZ_CALL_FORGET) {
+        free(xyz_map_remove(&service->cm->requests, slot));
+    }
+}
+
 static struct rdma_conn_param terms(const xyz_rail_t *rail, const attempt_t *attempt,
                                     const note_t *note)
 {
@@ -308,6 +326,10 @@ static void called(xyz_service_t *service, struct rdma_cm_id *id, note_t note, u
                    note.window >= XYZ_RC_LEAST_WINDOW &&
                    is_on(id, &network->rails[network->address->gids[note.here].rail]);
     note.idle_ticks = service->idle_ticks;
+    if (is_ours) {
+        service->is_wanted = true;
+        xyz_service_wake(service);
+    }
     if (!is_ours || note.transport == 0 || !accept_call(service, id, &note, reads)) {
         rdma_reject(id, &note, is_ours ? sizeof(note) : 0);
         rdma_destroy_id(id);

@@ -17,6 +17,11 @@ void xyz_cm_call(xyz_service_t *service, const xyz_call_t *call)
     (void)service, (void)call;
 }
 
+void xyz_cm_release(xyz_service_t *service, const xyz_call_t *call)
+{
+    (void)service, (void)call;
+}
+
 void xyz_cm_serve(xyz_service_t *service)
 {
     (void)service;

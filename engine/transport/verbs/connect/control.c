@@ -50,7 +50,7 @@ void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hell
                                     route->there,   route->here};
         hello.idle_ticks = service->idle_ticks;
         memcpy(xyz_ud_qp_buffer(ud), &hello, sizeof(hello));
-        xyz_ud_qp_send(ud, *handle, route->rail.control_qp, sizeof(hello));
+        xyz_ud_qp_send(ud, *handle, route->rail.control_qp, sizeof(hello), false);
     }
 }
 

@@ -10,7 +10,9 @@ enum {
     XYZ_HELLO_ASKS = 1 << 0, /* please answer */
     XYZ_HELLO_ANSWERS = 1 << 1,
     XYZ_HELLO_READY = 1 << 2,    /* the sender's queue pair can receive */
-    XYZ_HELLO_OPTIONAL = 1 << 3, /* as in xyz_call_t */
+    XYZ_HELLO_OPTIONAL = 1 << 3, /* these three are as in xyz_call_t */
+    XYZ_HELLO_WAKES = 1 << 4,
+    XYZ_HELLO_GOODBYE = 1 << 5,
 };
 
 typedef struct {
@@ -40,6 +42,7 @@ typedef struct {
     xyz_name_t maker; /* the one rank that it is asking to make the target */
     uint64_t maker_since;
     struct ibv_qp *held; /* XRC receiver */
+    xyz_name_t caller;
     bool is_maker;
 } xyz_connection_request_t;
 

@@ -24,17 +24,58 @@ void xyz_hellos_call(xyz_service_t *service, const xyz_call_t *call)
     if (call->has_others && xyz_control_is_slow(service, &call->route)) {
         return;
     }
+    if (call->is_goodbye) {
+        xyz_control_send(service, &call->route,
+                         (xyz_hello_t){.flags = XYZ_HELLO_ASKS | XYZ_HELLO_GOODBYE});
+        return;
+    }
     if (call->transport == XYZ_TRANSPORT_XRC) {
         xyz_xrc_call(service, call);
         return;
     }
     uint64_t slot = xyz_slot_key(&call->route, call->transport);
-    say_hello(
-        service, &call->route,
-        call->transport != 0 ? xyz_map_get(&service->hellos->requests, slot) : NULL,
-        (xyz_hello_t){.transport = (uint8_t)call->transport,
-                      .epoch = call->epoch,
-                      .flags = XYZ_HELLO_ASKS | (call->is_optional ? XYZ_HELLO_OPTIONAL : 0)});
+    say_hello(service, &call->route,
+              call->transport != 0 ? xyz_map_get(&service->hellos->requests, slot) : NULL,
+              (xyz_hello_t){.transport = (uint8_t)call->transport,
+                            .epoch = call->epoch,
+                            .flags = XYZ_HELLO_ASKS | (call->is_optional ? XYZ_HELLO_OPTIONAL : 0) |
+                                     (call->wakes ? XYZ_HELLO_WAKES : 0)});
+}
+
+/* A removal may move another request into its cell. */
+static void forget_xrc_targets(xyz_map_t *requests, xyz_name_t caller)
+{
+    for (size_t cell = 0; cell < requests->size;) {
+        xyz_connection_request_t *request = requests->cells[cell];
+        if (request != NULL && request->caller == caller) {
+            xyz_request_withdraw(request, false);
+            free(xyz_map_remove(requests, request->key));
+        } else {
+            cell++;
+        }
+    }
+}
+
+/* An XRC caller's request stays, for the ranks that remain on that node know its epoch. */
+void xyz_hellos_release(xyz_service_t *service, const xyz_call_t *call)
+{
+    xyz_map_t *requests = &service->hellos->requests;
+    bool forgets = call->what == XYZ_CALL_FORGET;
+    xyz_connection_request_t *request =
+        call->transport != 0 ? xyz_map_get(requests, xyz_slot_key(&call->route, call->transport))
+                             : NULL;
+    if (request != NULL &&
+        (request->epoch < call->epoch || (forgets && call->transport != XYZ_TRANSPORT_XRC))) {
+        xyz_request_withdraw(request, false);
+        request->epoch = call->epoch;
+        xyz_place_return(service->network, &call->route, call->transport, &request->has_place);
+    }
+    if (request != NULL && forgets && call->transport != XYZ_TRANSPORT_XRC) {
+        free(xyz_map_remove(requests, request->key));
+    }
+    if (forgets) {
+        forget_xrc_targets(requests, call->route.name);
+    }
 }
 
 /* No request is made for a peer that is refused, or that refuses: most of a huge job may be. */
@@ -103,7 +144,16 @@ static void hear_connection(xyz_service_t *service, const xyz_hello_t *hello)
 void xyz_hellos_serve(xyz_service_t *service, xyz_rail_t *rail)
 {
     for (xyz_hello_t hello; xyz_control_receive(service, rail, &hello);) {
-        if (hello.flags & XYZ_HELLO_ANSWERS) {
+        if (hello.flags & XYZ_HELLO_WAKES) {
+            service->is_wanted = true;
+            xyz_service_wake(service);
+        }
+        if (hello.flags & XYZ_HELLO_GOODBYE) {
+            xyz_service_tell(service, &hello.route,
+                             (xyz_notice_t){.what = hello.flags & XYZ_HELLO_ASKS
+                                                        ? XYZ_GOODBYE
+                                                        : XYZ_GOODBYE_TAKEN});
+        } else if (hello.flags & XYZ_HELLO_ANSWERS) {
             xyz_service_tell(service, &hello.route,
                              (xyz_notice_t){.what = XYZ_ANSWERED, .idle_ticks = hello.idle_ticks});
         }
@@ -112,7 +162,9 @@ void xyz_hellos_serve(xyz_service_t *service, xyz_rail_t *rail)
         } else if (hello.transport != 0) {
             hear_connection(service, &hello);
         } else if (hello.flags & XYZ_HELLO_ASKS) {
-            xyz_control_send(service, &hello.route, (xyz_hello_t){.flags = XYZ_HELLO_ANSWERS});
+            xyz_control_send(
+                service, &hello.route,
+                (xyz_hello_t){.flags = XYZ_HELLO_ANSWERS | (hello.flags & XYZ_HELLO_GOODBYE)});
         }
     }
 }

@@ -35,6 +35,7 @@ void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
                               .end = request->end,
                               .slot = request->key};
     }
+    hello.flags |= call->wakes ? XYZ_HELLO_WAKES : 0;
     xyz_control_send(service, route, hello);
 }
 
@@ -75,6 +76,7 @@ static void join(xyz_service_t *service, const xyz_hello_t *hello)
         return;
     }
     rail->is_used = true;
+    request->caller = hello->route.name;
     if (request->held != NULL && hello->target != 0 && hello->target != request->held->qp_num) {
         xyz_request_let_go(request,
                            false); /* the caller gave up waiting, and took another rank's */

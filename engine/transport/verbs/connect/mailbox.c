@@ -1,5 +1,6 @@
 /* The two queues between the engine and the service thread: calls one way, notices the other. */
 #include "engine/core/sleep.h"
+#include "engine/core/wake.h"
 #include "engine/transport/verbs/connect/service.h"
 
 #include <stdlib.h>
@@ -31,8 +32,22 @@ void xyz_service_tell(xyz_service_t *service, const xyz_route_t *route, xyz_noti
         notice.there = route->there;
     }
     push(service, &service->notices, &notice, sizeof(notice));
+    if (notice.what == XYZ_ANSWERED) { /* whoever has called will look again */
+        service->has_notices = true;
+        xyz_wake(service->wake_word);
+    } else {
+        xyz_service_wake(service);
+    }
+}
+
+void xyz_service_wake(xyz_service_t *service)
+{
     service->has_notices = true;
-    xyz_wake(service->wake_word);
+    if (*service->wake_word != 0) {
+        xyz_wake(service->wake_word);
+    } else {
+        xyz_helper_wake(service->helper_word, XYZ_HELPER_CALLED);
+    }
 }
 
 xyz_queue_t xyz_service_take_notices(xyz_service_t *service)

@@ -25,8 +25,10 @@ void xyz_request_withdraw(xyz_connection_request_t *request, bool is_replaced)
         xyz_connection_destroy(request->connection); /* never connected, so it has no completions */
     }
     xyz_request_let_go(request, is_replaced);
-    *request = (xyz_connection_request_t){
-        .key = request->key, .epoch = request->epoch, .has_place = request->has_place};
+    *request = (xyz_connection_request_t){.key = request->key,
+                                          .epoch = request->epoch,
+                                          .caller = request->caller,
+                                          .has_place = request->has_place};
 }
 
 xyz_connection_request_t *xyz_request_at(xyz_service_t *service, uint64_t key, uint32_t epoch)

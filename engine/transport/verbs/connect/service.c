@@ -1,7 +1,6 @@
 #include "engine/transport/verbs/connect/service.h"
 
 #include "engine/base/system.h"
-#include "engine/core/sleep.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -22,13 +21,17 @@ static bool make_a_call(xyz_service_t *service)
     if (call == NULL) {
         return false;
     }
-    if (xyz_milliseconds() - call->time < STALE_MILLISECONDS) {
-        if (call->route.rail.control_qp != 0 &&
-            xyz_route_rail(service->network, &call->route)->address->control_qp != 0) {
-            xyz_hellos_call(service, call);
-        } else {
-            xyz_cm_call(service, call);
-        }
+    if (call->what == XYZ_CALL_RESOLVE) {
+        xyz_service_tell(service, &call->route,
+                         (xyz_notice_t){.what = XYZ_RESOLVED,
+                                        .ah = xyz_route_ah(service->network, &call->route)});
+    } else if (call->what != XYZ_CALL_PEER) {
+        xyz_hellos_release(service, call);
+        xyz_cm_release(service, call);
+    } else if (xyz_milliseconds() - call->time < STALE_MILLISECONDS) {
+        bool has_hellos = call->route.rail.control_qp != 0 &&
+                          xyz_route_rail(service->network, &call->route)->address->control_qp != 0;
+        (has_hellos ? xyz_hellos_call : xyz_cm_call)(service, call);
     }
     free(call);
     return true;
@@ -61,14 +64,15 @@ static bool read_device_events(xyz_service_t *service, const xyz_rail_t *rail)
     return works;
 }
 
-static void pass_on_completions(const xyz_service_t *service, const xyz_rail_t *rail)
+static void pass_on_completions(xyz_service_t *service, const xyz_rail_t *rail)
 {
     struct ibv_cq *cq;
     void *unused;
     while (ibv_get_cq_event(rail->channel, &cq, &unused) == 0) {
         ibv_ack_cq_events(cq, 1);
     }
-    xyz_wake(service->wake_word);
+    service->is_disarmed = true;
+    xyz_service_wake(service);
 }
 
 static void serve_rail(xyz_service_t *service, xyz_rail_t *rail, struct pollfd sources[PER_RAIL])
@@ -125,10 +129,13 @@ static bool can_be_called(const xyz_network_address_t *address)
     return false;
 }
 
-bool xyz_service_start(xyz_service_t *service, xyz_network_t *network, _Atomic uint32_t *wake_word)
+bool xyz_service_start(xyz_service_t *service, xyz_network_t *network, const xyz_engine_t *engine)
 {
     *service = (xyz_service_t){.network = network,
-                               .wake_word = wake_word,
+                               .wake_word = engine->wake_word,
+                               .helper_word = engine->helper_word,
+                               .is_disarmed = true,
+                               .has_notices = true,
                                .wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
     pthread_mutex_init(&service->mutex, NULL);
     service->cm_fd = xyz_cm_open(service);
@@ -160,6 +167,9 @@ void xyz_service_close(xyz_service_t *service)
         xyz_notice_t *notice = (xyz_notice_t *)xyz_queue_pop(&service->notices);
         if (notice->connection != NULL) {
             xyz_connection_destroy(notice->connection);
+        }
+        if (notice->ah != NULL) {
+            ibv_destroy_ah(notice->ah);
         }
         free(notice);
     }

@@ -29,6 +29,11 @@ static uint64_t place_key(const xyz_rail_t *rail, const xyz_route_t *route, unsi
                     sizeof(rail->index));
 }
 
+static bool needs_own_queue(const xyz_rail_t *rail, unsigned transport)
+{
+    return transport != XYZ_TRANSPORT_XRC && rail->srq_pool.srq == NULL;
+}
+
 static bool open_queue_pair(xyz_connection_t *connection, unsigned receives)
 {
     xyz_rail_t *rail = connection->rail;
@@ -51,7 +56,7 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
                                         bool *has_place)
 {
     xyz_rail_t *rail = xyz_route_rail(network, route);
-    bool has_own_queue = transport != XYZ_TRANSPORT_XRC && rail->srq_pool.srq == NULL;
+    bool has_own_queue = needs_own_queue(rail, transport);
     unsigned receives =
         xyz_rc_receives((unsigned)xyz_min(rail->address->window, route->rail.window));
     uint64_t key = place_key(rail, route, transport);
@@ -72,7 +77,8 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
                                      .epoch = epoch,
                                      .is_xrc = transport == XYZ_TRANSPORT_XRC,
                                      .has_own_queue = has_own_queue,
-                                     .place = *has_place ? NULL : place};
+                                     .has_taken_place = !*has_place,
+                                     .place = key};
     if (!open_queue_pair(connection, has_own_queue ? receives : 0)) {
         int error = errno;
         xyz_connection_destroy(connection);
@@ -86,15 +92,32 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
     return connection;
 }
 
+static void leave_place(xyz_rail_t *rail, uint64_t key, bool has_own_queue, bool *has_place)
+{
+    xyz_network_t *network = rail->network;
+    xyz_place_t *place = xyz_map_get(&network->places, key);
+    *has_place = false;
+    if (--place->slots == 0) {
+        network->connections--;
+        rail->own_queues -= has_own_queue;
+        free(xyz_map_remove(&network->places, key));
+    }
+}
+
 void xyz_connection_return_place(const xyz_connection_t *connection, bool *has_place)
 {
-    if (connection->place == NULL) {
-        return;
+    if (connection->has_taken_place) {
+        leave_place(connection->rail, connection->place, connection->has_own_queue, has_place);
     }
-    *has_place = false;
-    if (--connection->place->slots == 0) {
-        connection->rail->network->connections--;
-        connection->rail->own_queues -= connection->has_own_queue;
+}
+
+void xyz_place_return(xyz_network_t *network, const xyz_route_t *route, unsigned transport,
+                      bool *has_place)
+{
+    xyz_rail_t *rail = xyz_route_rail(network, route);
+    if (*has_place) {
+        leave_place(rail, place_key(rail, route, transport), needs_own_queue(rail, transport),
+                    has_place);
     }
 }
 

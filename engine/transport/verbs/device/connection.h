@@ -27,7 +27,8 @@ typedef struct xyz_connection {
     uint32_t epoch; /* numbers the connections of one slot */
     bool is_xrc;    /* it serves all ranks of a node */
     bool has_own_queue;
-    struct xyz_place *place; /* in the budget, if its slot took that for this connection */
+    bool has_taken_place; /* in the budget: its slot had none before */
+    uint64_t place;
     struct ibv_qp *qp;
 
     uint32_t posted;               /* work requests, ever */
@@ -65,6 +66,10 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
 
 /* For one that never came about: gives back the place, if this was the one that took it. */
 void xyz_connection_return_place(const xyz_connection_t *connection, bool *has_place);
+
+/* Gives back a slot's place, if it has one. */
+void xyz_place_return(xyz_network_t *network, const xyz_route_t *route, unsigned transport,
+                      bool *has_place);
 
 /* Each of these three is the next step towards the end; the last takes any that are left. */
 void xyz_connection_stop(xyz_connection_t *connection);

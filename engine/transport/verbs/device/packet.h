@@ -15,6 +15,7 @@ enum {
     XYZ_PACKET_ACK_NOW = 1 << 2, /* the sender has used half of its window, or is waiting */
     XYZ_PACKET_GOODBYE = 1 << 3, /* the sender has finished and wants nothing more */
     XYZ_PACKET_SEGMENT = 1 << 4, /* part of a packet that is too long for a datagram */
+    XYZ_PACKET_WAKES = 1 << 5,   /* it is solicited, which wakes the receiver's helper thread */
 };
 
 /* The kinds of lone acknowledgement. */

@@ -79,7 +79,7 @@ static bool create_cq(xyz_rail_t *rail, int size)
 {
     const xyz_config_t *config = rail->network->config;
     struct ibv_device_attr_ex limits;
-    if (config->sleeps && (rail->channel = create_channel(rail)) == NULL) {
+    if ((config->sleeps || config->has_helper) && (rail->channel = create_channel(rail)) == NULL) {
         return false;
     }
     if (config->trace[0] != '\0' && ibv_query_device_ex(rail->context, NULL, &limits) == 0 &&

@@ -70,7 +70,8 @@ bool xyz_ud_qp_restart(xyz_ud_qp_t *ud)
     return !ud->is_stopped;
 }
 
-bool xyz_ud_qp_send(xyz_ud_qp_t *ud, struct ibv_ah *ah, uint32_t qp, size_t length)
+bool xyz_ud_qp_send(xyz_ud_qp_t *ud, struct ibv_ah *ah, uint32_t qp, size_t length,
+                    bool is_solicited)
 {
     struct ibv_sge memory = {(uintptr_t)xyz_ud_qp_buffer(ud), (uint32_t)length, ud->ring.mr->lkey};
     assert(ud->posted - ud->completed < ud->sends && length <= ud->size);
@@ -80,6 +81,7 @@ bool xyz_ud_qp_send(xyz_ud_qp_t *ud, struct ibv_ah *ah, uint32_t qp, size_t leng
                                   .num_sge = 1,
                                   .opcode = IBV_WR_SEND,
                                   .send_flags = (signalled ? IBV_SEND_SIGNALED : 0) |
+                                                (is_solicited ? IBV_SEND_SOLICITED : 0) |
                                                 (length <= ud->inline_max ? IBV_SEND_INLINE : 0),
                                   .wr.ud = {.ah = ah, .remote_qpn = qp, .remote_qkey = ud->qkey}};
     struct ibv_send_wr *refused;

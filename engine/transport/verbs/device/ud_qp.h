@@ -56,7 +56,8 @@ static inline char *xyz_ud_qp_buffer(const xyz_ud_qp_t *ud)
 }
 
 /* Returns whether it asked for a completion. */
-bool xyz_ud_qp_send(xyz_ud_qp_t *ud, struct ibv_ah *ah, uint32_t qp, size_t length);
+bool xyz_ud_qp_send(xyz_ud_qp_t *ud, struct ibv_ah *ah, uint32_t qp, size_t length,
+                    bool is_solicited);
 
 /* The datagram in a buffer and its length, or NULL. Then give the buffer back. */
 void *xyz_ud_qp_received(xyz_ud_qp_t *ud, xyz_receive_buffer_t *buffer,

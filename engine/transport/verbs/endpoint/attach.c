@@ -7,6 +7,7 @@ static const char *const other_kind = "its lane has moved to another kind of por
 static void resume(xyz_endpoint_t *endpoint)
 {
     endpoint->refusal = 0;
+    endpoint->is_resting = false;
     xyz_flow_pump(&endpoint->flow);
     if (endpoint->flow.ack_now && !endpoint->flow.closed) {
         xyz_flow_send_ack(&endpoint->flow, 0);
@@ -46,16 +47,32 @@ static void try_datagrams(xyz_endpoint_t *endpoint)
         xyz_endpoint_set_transport(endpoint, path->plan.connected, other_kind);
         return;
     }
-    if (path->is_trusted && !path->rail->has_failed) {
-        endpoint->ah = xyz_route_ah(endpoint->all->network, &path->route);
+    if (!path->is_trusted || path->rail->has_failed || path->is_resolving) {
+        return;
     }
-    path->is_trusted = endpoint->ah != NULL;
-    if (endpoint->ah != NULL) {
+    if (path->rail->port.gid.fabric == XYZ_INFINIBAND) { /* which looks nothing up */
+        xyz_path_resolved(path, xyz_route_ah(endpoint->all->network, &path->route));
+    } else {
+        path->is_resolving = true;
+        xyz_slots_call(&endpoint->all->slots, path, (xyz_call_t){.what = XYZ_CALL_RESOLVE});
+    }
+}
+
+void xyz_path_resolved(xyz_path_t *path, struct ibv_ah *ah)
+{
+    xyz_endpoint_t *endpoint = path->endpoint;
+    path->is_resolving = false;
+    path->is_trusted &= ah != NULL;
+    if (path->is_trusted && path == &endpoint->paths[endpoint->path] &&
+        endpoint->state == XYZ_UNCONNECTED && endpoint->transport == XYZ_TRANSPORT_UD) {
+        endpoint->ah = ah;
         endpoint->rail = path->rail;
         endpoint->key = path->route.key;
         endpoint->qp = path->route.rail.datagram_qp;
         xyz_endpoint_enter(endpoint, XYZ_DATAGRAMS, "there is a path");
         resume(endpoint);
+    } else if (ah != NULL) {
+        ibv_destroy_ah(ah);
     }
 }
 

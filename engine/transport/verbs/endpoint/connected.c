@@ -16,7 +16,8 @@ XYZ_INLINE void post_request(xyz_endpoint_t *endpoint, struct ibv_send_wr *reque
     xyz_slots_post(&endpoint->all->slots, connection, request);
 }
 
-XYZ_INLINE void post_memory(xyz_endpoint_t *endpoint, struct ibv_sge memory, unsigned work)
+XYZ_INLINE void post_memory(xyz_endpoint_t *endpoint, struct ibv_sge memory, unsigned work,
+                            unsigned flags)
 {
     struct ibv_send_wr request;
 
@@ -26,7 +27,7 @@ XYZ_INLINE void post_memory(xyz_endpoint_t *endpoint, struct ibv_sge memory, uns
     request.num_sge = 1;
     request.opcode = IBV_WR_SEND;
     request.send_flags =
-        memory.length <= endpoint->connection->rail->inline_max ? IBV_SEND_INLINE : 0;
+        flags | (memory.length <= endpoint->connection->rail->inline_max ? IBV_SEND_INLINE : 0);
     post_request(endpoint, &request, work);
 }
 
@@ -34,7 +35,7 @@ XYZ_INLINE void post_pooled(xyz_endpoint_t *endpoint, const void *packet, size_t
                             unsigned work)
 {
     uint32_t key = endpoint->connection->rail->send_mr->lkey;
-    post_memory(endpoint, (struct ibv_sge){(uintptr_t)packet, (uint32_t)length, key}, work);
+    post_memory(endpoint, (struct ibv_sge){(uintptr_t)packet, (uint32_t)length, key}, work, 0);
 }
 
 /* A goodbye must be known to have left, and an XRC connection to be moving. */
@@ -50,7 +51,8 @@ XYZ_NOINLINE static void post_header(xyz_endpoint_t *endpoint, const xyz_packet_
     }
     post_memory(endpoint, memory,
                 connection->is_xrc || (packet->flags & XYZ_PACKET_GOODBYE) ? XYZ_WORK_SIGNALLED
-                                                                           : XYZ_WORK_SEND);
+                                                                           : XYZ_WORK_SEND,
+                packet->flags & XYZ_PACKET_WAKES ? IBV_SEND_SOLICITED : 0);
 }
 
 static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)

@@ -45,19 +45,19 @@ static char *begin_datagram(xyz_endpoint_t *endpoint)
     return buffer + sizeof(head);
 }
 
-static void send_datagram(xyz_endpoint_t *endpoint, size_t length)
+static void send_datagram(xyz_endpoint_t *endpoint, size_t length, bool wakes)
 {
     xyz_counters_t *counters = &endpoint->all->part.engine->counters;
     counters->work_requests++;
     counters->signalled_requests +=
         xyz_ud_qp_send(&endpoint->rail->datagrams, endpoint->ah, endpoint->qp,
-                       offsetof(xyz_datagram_t, packet) + length);
+                       offsetof(xyz_datagram_t, packet) + length, wakes);
 }
 
 static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
     xyz_copy(begin_datagram(xyz_endpoint_of(flow)), packet, length);
-    send_datagram(xyz_endpoint_of(flow), length);
+    send_datagram(xyz_endpoint_of(flow), length, packet->flags & XYZ_PACKET_WAKES);
 }
 
 /* Either side may lack buffers for the last ones, so each journey starts at another segment. */
@@ -76,7 +76,7 @@ XYZ_RARE static void post_segments(xyz_flow_t *flow, const xyz_packet_t *packet,
         char *to = mempcpy(begin_datagram(xyz_endpoint_of(flow)), &header, sizeof(header));
         to = mempcpy(to, &segment, sizeof(segment));
         memcpy(to, (const char *)(packet + 1) + segment.offset, part);
-        send_datagram(xyz_endpoint_of(flow), sizeof(header) + sizeof(segment) + part);
+        send_datagram(xyz_endpoint_of(flow), sizeof(header) + sizeof(segment) + part, false);
     }
 }
 

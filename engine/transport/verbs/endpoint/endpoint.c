@@ -28,11 +28,6 @@ static xyz_path_t make_path(xyz_endpoint_t *endpoint, const xyz_route_t *route)
         .endpoint = endpoint,
         .plan = xyz_choose_lane(rail->address->transports & route->rail.transports, &network->shape,
                                 rail->srq_pool.srq != NULL ? UINT32_MAX : rail->buffers.rc_limit)};
-    if (path.plan.starts_on_datagrams && path.plan.connected != 0 &&
-        !xyz_same_job(route->name, network->name)) {
-        path.plan.starts_on_datagrams = false;
-        path.plan.reason = "it is of another job";
-    }
     path.slot_key = xyz_slot_key(route, path.plan.connected);
     path.is_trusted = endpoint->path_count == 1 ||
                       (endpoint->all->gids[route->here] == XYZ_WORKS &&
@@ -117,6 +112,16 @@ static void destroy(xyz_endpoint_t *endpoint)
     free(endpoint);
 }
 
+void xyz_endpoint_remove(xyz_endpoint_t *endpoint)
+{
+    assert(endpoint->state == XYZ_ENDED && !endpoint->flow.is_active);
+    XYZ_EACH_PATH (path, endpoint) {
+        xyz_slots_remove(&endpoint->all->slots, path);
+    }
+    endpoint->flow.peer->state[XYZ_PART_VERBS] = NULL;
+    destroy(endpoint);
+}
+
 void xyz_endpoints_close(xyz_endpoints_t *all)
 {
     XYZ_EACH_IN_MAP (xyz_peer_t, peer, &all->part.engine->peers) {
@@ -195,7 +200,10 @@ xyz_endpoint_t *xyz_endpoint_meet(xyz_peer_t *peer)
 {
     xyz_address_t address;
     xyz_endpoint_t *endpoint = xyz_endpoint_wake(peer);
-    if (endpoint == NULL && !peer->has_ended && xyz_peer_address(peer, &address)) {
+    if (endpoint != NULL || peer->has_ended || peer->has_left) {
+        return endpoint;
+    }
+    if (xyz_peer_address(peer, &address)) {
         endpoint = xyz_endpoint_create(xyz_endpoints_of(peer->engine), peer, &address, true);
     }
     if (endpoint == NULL) {

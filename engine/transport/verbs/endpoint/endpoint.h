@@ -16,7 +16,7 @@ typedef enum __attribute__((packed)) {
     XYZ_DRAINING,    /* the connection has stopped, and the card may still read our packets */
     XYZ_BLOCKED,     /* the peer may have held up an XRC connection; no lane until it polls */
     XYZ_PARKED,      /* idle on datagrams, and shrunk to an xyz_parked_t */
-    XYZ_ENDED,       /* the peer is lost */
+    XYZ_ENDED,       /* the peer is lost, or has left */
 } xyz_endpoint_state_t;
 
 typedef struct {
@@ -45,11 +45,14 @@ typedef struct {
     uint32_t progress;    /* packets acknowledged and pieces moved, at the last tick */
     uint32_t heard;       /* packets received, at the last tick */
     uint64_t progress_time;
+    bool has_marked; /* the connection, since the last call; its card may answer that */
 } xyz_watch_t;
 
 typedef struct {
     xyz_node_t node;
     struct ibv_ah *ah;
+    const xyz_ud_qp_t *ud;
+    uint32_t posted; /* its count, after the last send that may name the handle */
 } xyz_old_ah_t;
 
 typedef struct xyz_endpoints xyz_endpoints_t;
@@ -86,9 +89,17 @@ typedef struct xyz_endpoint {
     uint64_t first_refusal;
     uint64_t last_refusal;
 
-    bool has_left; /* our goodbye is through */
+    /* See nudge.c. */
+    unsigned nudges;
+    uint32_t nudged_up_to; /* the flow's next sequence, at the last one */
+    uint64_t nudged_at;    /* in nanoseconds */
+
+    uint64_t closed_at;
+    bool is_resting; /* it is released, and has given its connections back */
+    bool has_left;   /* our goodbye is through */
     unsigned goodbyes;
     uint64_t next_goodbye;
+    uint64_t next_hello;
 
     /* The RDMA mover's. The first two come with the paths. */
     xyz_kernel_address_t kernel; /* the peer's */
@@ -117,6 +128,7 @@ struct xyz_endpoints {
     xyz_queue_t old_ahs;   /* address handles that posted sends may still name */
     enum { XYZ_UNTRIED, XYZ_WORKS, XYZ_DOUBTFUL } gids[XYZ_GIDS]; /* what the last peer found */
     size_t next_suspect;
+    uint64_t wanted_until; /* the helper polls so long, for a peer to see that it does */
     uint64_t goodbye_deadline;
 };
 
@@ -154,10 +166,21 @@ static inline xyz_connection_t *xyz_path_connection(xyz_path_t *path)
     return xyz_slots_connection(&path->endpoint->all->slots, path);
 }
 
+/* Whether anything of ours waits for the peer. */
+static inline bool xyz_endpoint_awaits(const xyz_endpoint_t *endpoint)
+{
+    return xyz_flow_unacked(&endpoint->flow) != 0 || endpoint->pieces != 0 ||
+           (xyz_lane_has_work(endpoint->flow.peer) && !endpoint->is_for_acks);
+}
+
+/* Asks the peer for that kind of connection, or with 0, only probes it. */
 static inline void xyz_path_call(const xyz_path_t *path, unsigned transport, bool is_optional)
 {
-    xyz_slots_call(&path->endpoint->all->slots, path, transport, is_optional,
-                   path->endpoint->path_count > 1);
+    xyz_slots_call(&path->endpoint->all->slots, path,
+                   (xyz_call_t){.transport = transport,
+                                .is_optional = is_optional,
+                                .has_others = path->endpoint->path_count > 1,
+                                .wakes = xyz_endpoint_awaits(path->endpoint)});
 }
 
 static inline bool xyz_path_has_datagrams(const xyz_path_t *path)
@@ -176,6 +199,7 @@ void xyz_endpoint_describe(xyz_part_t *part, const xyz_peer_t *peer, FILE *out);
 
 /* state.c. The caller has set the fields that belong to the new state. */
 void xyz_endpoint_enter(xyz_endpoint_t *endpoint, xyz_endpoint_state_t state, const char *cause);
+void xyz_endpoint_enter_ended(xyz_endpoint_t *endpoint);
 void xyz_endpoint_set_transport(xyz_endpoint_t *endpoint, unsigned transport, const char *reason);
 
 /* endpoint.c. NULL if the two ranks have no route. */
@@ -187,6 +211,7 @@ void xyz_endpoints_close(xyz_endpoints_t *all);
  * is for a peer that has sent us a packet, and makes one or loses the peer. */
 xyz_endpoint_t *xyz_endpoint_wake(xyz_peer_t *peer);
 xyz_endpoint_t *xyz_endpoint_meet(xyz_peer_t *peer);
+void xyz_endpoint_remove(xyz_endpoint_t *endpoint); /* one that has ended */
 void xyz_endpoint_park(xyz_endpoint_t *endpoint);
 
 /* The path that the lane has or wants. Makes sure that endpoint->paths is there. */
@@ -198,6 +223,9 @@ void xyz_path_describe(const xyz_path_t *path, char here[XYZ_PORT_TEXT], char th
 
 /* attach.c. Gives the endpoint the best lane that is ready, and returns whether it has one. */
 bool xyz_endpoint_attach(xyz_endpoint_t *endpoint);
+
+/* Takes the address handle that the service thread has made for a path, or NULL. */
+void xyz_path_resolved(xyz_path_t *path, struct ibv_ah *ah);
 
 /* Takes its lane away. The peer is called at once if there is traffic. */
 void xyz_endpoint_detach(xyz_endpoint_t *endpoint, const char *cause);
@@ -245,7 +273,16 @@ bool xyz_endpoint_on_connection(xyz_path_t *path, const xyz_connection_t *connec
                                 xyz_connection_event_t event, const char *cause);
 void xyz_endpoints_take_notices(xyz_endpoints_t *all);
 void xyz_endpoints_fail_rail(xyz_endpoints_t *all, xyz_rail_t *rail, const char *cause);
+
+/* nudge.c: waking the helper thread of a peer that computes */
+void xyz_endpoints_nudge(xyz_part_t *part);
+void xyz_endpoint_nudge(xyz_endpoint_t *endpoint);
+
+/* release.c: giving back what a peer has held */
 void xyz_endpoint_end_peer(xyz_part_t *part, xyz_peer_t *peer);
+void xyz_endpoint_release_peer(xyz_part_t *part, xyz_peer_t *peer);
+void xyz_endpoint_tick_closed(xyz_endpoint_t *endpoint); /* which may remove it */
+void xyz_endpoint_rest(xyz_endpoint_t *endpoint);
 
 /* shutdown.c */
 bool xyz_endpoint_is_flushed(xyz_part_t *part, xyz_peer_t *peer);

@@ -3,12 +3,6 @@
 
 #include <stdlib.h>
 
-static void enter_ended(xyz_endpoint_t *endpoint)
-{
-    xyz_endpoint_enter(endpoint, XYZ_ENDED, "the peer is lost");
-    xyz_flow_acknowledged(&endpoint->flow, endpoint->flow.next);
-}
-
 bool xyz_endpoint_on_connection(xyz_path_t *path, const xyz_connection_t *connection,
                                 xyz_connection_event_t event, const char *cause)
 {
@@ -25,34 +19,13 @@ bool xyz_endpoint_on_connection(xyz_path_t *path, const xyz_connection_t *connec
             xyz_watch_lane_broke(endpoint, cause);
         }
     } else if (endpoint->after_draining == XYZ_ENDED) {
-        enter_ended(endpoint);
+        xyz_endpoint_enter_ended(endpoint);
     } else {
         xyz_endpoint_enter(endpoint, endpoint->after_draining,
                            "the card has let go of its packets");
         xyz_flow_rewind(flow);
     }
-    return !flow->closed && !flow->is_leaving;
-}
-
-/* Breaking its connections is what ends the RDMA that is under way on them. */
-void xyz_endpoint_end_peer(xyz_part_t *part, xyz_peer_t *peer)
-{
-    xyz_endpoint_t *endpoint = xyz_endpoint_wake(peer);
-    if (endpoint == NULL) {
-        return;
-    }
-    endpoint->flow.closed = endpoint->flow.is_leaving = true;
-    XYZ_EACH_PATH (path, endpoint) {
-        xyz_connection_t *connection = xyz_path_connection(path);
-        if (connection != NULL) {
-            xyz_slots_break(&xyz_endpoints_of(part->engine)->slots, connection,
-                            "a peer that used the connection is lost");
-        }
-    }
-    endpoint->after_draining = XYZ_ENDED;
-    if (endpoint->state != XYZ_DRAINING) {
-        enter_ended(endpoint);
-    }
+    return !flow->closed && !flow->is_leaving && !endpoint->is_resting;
 }
 
 void xyz_endpoints_fail_rail(xyz_endpoints_t *all, xyz_rail_t *rail, const char *cause)
@@ -76,7 +49,8 @@ void xyz_endpoints_fail_rail(xyz_endpoints_t *all, xyz_rail_t *rail, const char 
 static xyz_path_t *path_of(const xyz_endpoints_t *all, const xyz_notice_t *notice)
 {
     xyz_peer_t *peer = xyz_map_get(&all->part.engine->peers, notice->name);
-    xyz_endpoint_t *endpoint = peer != NULL && !peer->has_ended ? xyz_endpoint_wake(peer) : NULL;
+    xyz_endpoint_t *endpoint =
+        peer != NULL && !peer->has_ended && !peer->has_left ? xyz_endpoint_wake(peer) : NULL;
     if (endpoint == NULL) {
         return NULL;
     }
@@ -124,6 +98,23 @@ static void take_notice(xyz_endpoints_t *all, const xyz_notice_t *notice)
     case XYZ_REFUSED:
         if ((path = path_of(all, notice)) != NULL) {
             xyz_path_refused(path, notice->error);
+        }
+        break;
+    case XYZ_RESOLVED:
+        if ((path = path_of(all, notice)) != NULL) {
+            xyz_path_resolved(path, notice->ah);
+        } else if (notice->ah != NULL) {
+            ibv_destroy_ah(notice->ah);
+        }
+        break;
+    case XYZ_GOODBYE:
+        if ((path = path_of(all, notice)) != NULL) {
+            xyz_flow_hear_goodbye(&path->endpoint->flow);
+        }
+        break;
+    case XYZ_GOODBYE_TAKEN:
+        if ((path = path_of(all, notice)) != NULL) {
+            path->endpoint->has_left = path->endpoint->flow.is_leaving;
         }
         break;
     case XYZ_DEVICE_FAILED:

@@ -3,15 +3,10 @@
 
 #include <errno.h>
 
-static bool is_of_our_job(const xyz_path_t *path)
-{
-    return xyz_same_job(path->route.name, path->endpoint->all->network->name);
-}
-
 /* An endpoint that has sent nothing yet loses nothing by making do with datagrams. */
 bool xyz_path_may_fall_back(const xyz_path_t *path)
 {
-    return path->endpoint->flow.next == 0 && is_of_our_job(path) && xyz_path_has_datagrams(path);
+    return path->endpoint->flow.next == 0 && xyz_path_has_datagrams(path);
 }
 
 bool xyz_endpoint_is_refused(const xyz_endpoint_t *endpoint)
@@ -57,8 +52,7 @@ void xyz_path_refused(xyz_path_t *path, int error)
     endpoint->last_refusal = now;
     endpoint->refusal = error;
     bool persists = now - endpoint->first_refusal >= XYZ_REFUSAL_PASSES_MS;
-    if (xyz_path_may_fall_back(path) || (persists && xyz_path_has_datagrams(path) &&
-                                         (is_of_our_job(path) || endpoint->fault != NULL))) {
+    if (xyz_path_may_fall_back(path) || (persists && xyz_path_has_datagrams(path))) {
         xyz_endpoint_set_transport(endpoint, XYZ_TRANSPORT_UD,
                                    "one side has no queue pair to spare");
         path->is_trusted = true;

@@ -16,11 +16,19 @@ static void say_goodbye(xyz_endpoint_t *endpoint, uint64_t now)
 {
     xyz_flow_t *flow = &endpoint->flow;
     bool needs_answer = wants_answers(endpoint);
+    if (now >= endpoint->next_hello && endpoint->next_hello != 0 &&
+        xyz_endpoint_path(endpoint)->route.rail.control_qp != 0) {
+        xyz_slots_call(&endpoint->all->slots, xyz_endpoint_path(endpoint),
+                       (xyz_call_t){.is_goodbye = true});
+    }
+    if (now >= endpoint->next_hello) {
+        endpoint->next_hello = now + XYZ_GOODBYE_HELLO_MS;
+    }
     if (endpoint->state == XYZ_CONNECTED && flow->said_goodbye) {
         endpoint->has_left = !needs_answer && xyz_connected_has_sent(endpoint);
     } else if (now >= endpoint->next_goodbye &&
-               xyz_flow_send_ack(flow,
-                                 XYZ_PACKET_GOODBYE | (needs_answer ? XYZ_PACKET_ACK_NOW : 0))) {
+               xyz_flow_send_ack(flow, XYZ_PACKET_GOODBYE | XYZ_PACKET_WAKES |
+                                           (needs_answer ? XYZ_PACKET_ACK_NOW : 0))) {
         endpoint->next_goodbye =
             now + xyz_min((size_t)XYZ_FIRST_GOODBYE_PAUSE_MS << xyz_min(endpoint->goodbyes++, 8),
                           XYZ_LONGEST_PAUSE_MS);

@@ -2,6 +2,8 @@
 
 #include "engine/base/system.h"
 
+#include <stdlib.h>
+
 xyz_connection_t *xyz_slots_connection(xyz_slots_t *slots, xyz_path_t *path)
 {
     xyz_connection_slot_t *slot =
@@ -27,22 +29,23 @@ void xyz_slots_forget_path(xyz_path_t *path)
     }
 }
 
-void xyz_slots_call(xyz_slots_t *slots, const xyz_path_t *path, unsigned transport,
-                    bool is_optional, bool has_other_paths)
+void xyz_slots_call(xyz_slots_t *slots, const xyz_path_t *path, xyz_call_t call)
 {
     const xyz_connection_slot_t *slot = xyz_map_get(&slots->all, path->slot_key);
-    if (path->rail->has_failed) {
-        return;
+    if (call.what == XYZ_CALL_PEER) {
+        if (path->rail->has_failed) {
+            return;
+        }
+        XYZ_LOG(slots->engine, XYZ_LOG_CALLS,
+                "rank %u is %s, from our address %u to its address %u",
+                xyz_name_rank(path->route.name),
+                call.transport != 0 ? "asked for a connection" : "probed", path->route.here,
+                path->route.there);
     }
-    XYZ_LOG(slots->engine, XYZ_LOG_CALLS, "rank %u is %s, from our address %u to its address %u",
-            xyz_name_rank(path->route.name), transport != 0 ? "asked for a connection" : "probed",
-            path->route.here, path->route.there);
-    xyz_service_call(slots->service, &(xyz_call_t){.route = path->route,
-                                                   .transport = transport,
-                                                   .epoch = slot != NULL ? slot->epoch : 0,
-                                                   .is_optional = is_optional,
-                                                   .has_others = has_other_paths,
-                                                   .time = xyz_milliseconds()});
+    call.route = path->route;
+    call.epoch = slot != NULL ? slot->epoch : 0;
+    call.time = xyz_milliseconds();
+    xyz_service_call(slots->service, &call);
 }
 
 xyz_connection_t *xyz_slots_find(const xyz_slots_t *slots, uint64_t key, uint32_t epoch)
@@ -91,6 +94,30 @@ void xyz_slots_break(xyz_slots_t *slots, xyz_connection_t *connection, const cha
         connection->fault = cause;
     } else if (connection->state == XYZ_LIVE) {
         end(slots, connection, XYZ_CONNECTION_BROKE, cause);
+    }
+}
+
+void xyz_slots_release(xyz_slots_t *slots, xyz_path_t *path, bool is_gone)
+{
+    xyz_connection_slot_t *slot = xyz_map_get(&slots->all, path->slot_key);
+    const xyz_node_t *first = slot != NULL ? slot->paths.first : NULL;
+    bool is_shared = first != NULL && (first != &path->node || first->next != NULL);
+    if (slot != NULL && slot->connection != NULL && !is_shared) {
+        end(slots, slot->connection, XYZ_CONNECTION_BROKE, "it is no longer needed");
+    }
+    if (is_gone || slot != NULL) {
+        xyz_slots_call(slots, path,
+                       (xyz_call_t){.what = is_gone ? XYZ_CALL_FORGET : XYZ_CALL_RELEASE,
+                                    .transport = is_shared ? 0 : path->plan.connected});
+    }
+}
+
+void xyz_slots_remove(xyz_slots_t *slots, xyz_path_t *path)
+{
+    const xyz_connection_slot_t *slot = xyz_map_get(&slots->all, path->slot_key);
+    xyz_slots_forget_path(path);
+    if (slot != NULL && slot->connection == NULL && path->plan.connected != XYZ_TRANSPORT_XRC) {
+        free(xyz_map_remove(&slots->all, path->slot_key));
     }
 }
 

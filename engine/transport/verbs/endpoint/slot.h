@@ -23,8 +23,9 @@ typedef struct {
     uint64_t slot_key;
     xyz_connection_slot_t *slot; /* once this is among its paths */
     xyz_node_t node;
-    uint32_t joined; /* XRC: one more than the epoch whose target the peer holds */
-    bool is_trusted; /* datagrams may take it without a probe */
+    uint32_t joined;   /* XRC: one more than the epoch whose target the peer holds */
+    bool is_trusted;   /* datagrams may take it without a probe */
+    bool is_resolving; /* the service thread is making its address handle */
 
     bool is_called;    /* and has not answered yet */
     bool is_outlived;  /* another path has answered since this one's latest call */
@@ -61,9 +62,14 @@ typedef struct {
 xyz_connection_t *xyz_slots_connection(xyz_slots_t *slots, xyz_path_t *path);
 void xyz_slots_forget_path(xyz_path_t *path);
 
-/* Has the service thread ask the peer for that kind of connection, or with 0, only probe it. */
-void xyz_slots_call(xyz_slots_t *slots, const xyz_path_t *path, unsigned transport,
-                    bool is_optional, bool has_other_paths);
+/* Hands the service thread a call on that path, and fills in its route, epoch and time. */
+void xyz_slots_call(xyz_slots_t *slots, const xyz_path_t *path, xyz_call_t call);
+
+/* Ends the path's connection, unless other paths use it, and gives its place in the budget back. */
+void xyz_slots_release(xyz_slots_t *slots, xyz_path_t *path, bool is_gone);
+
+/* For a path of a peer that is gone, after that. */
+void xyz_slots_remove(xyz_slots_t *slots, xyz_path_t *path);
 
 /* The live connection that a notice is about, or NULL. */
 xyz_connection_t *xyz_slots_find(const xyz_slots_t *slots, uint64_t key, uint32_t epoch);

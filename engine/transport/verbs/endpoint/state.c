@@ -8,7 +8,7 @@
 __attribute__((unused)) static const unsigned successors[] = {
     [XYZ_UNCONNECTED] = TO(DATAGRAMS) | TO(CONNECTED) | TO(ENDED),
     [XYZ_DATAGRAMS] = TO(CONNECTED) | TO(UNCONNECTED) | TO(PARKED) | TO(ENDED),
-    [XYZ_CONNECTED] = TO(DRAINING),
+    [XYZ_CONNECTED] = TO(DRAINING) | TO(ENDED), /* the second leaves a shared connection */
     [XYZ_DRAINING] = TO(UNCONNECTED) | TO(BLOCKED) | TO(ENDED),
     [XYZ_BLOCKED] = TO(UNCONNECTED) | TO(ENDED),
     [XYZ_PARKED] = TO(DATAGRAMS),
@@ -64,17 +64,28 @@ static void choose_ops(xyz_endpoint_t *endpoint)
         endpoint->rail->is_used = true;
         send = send_on_lane;
     }
-    if (!endpoint->is_for_acks && !flow->peer->has_ended) {
+    if (!endpoint->is_for_acks && !flow->peer->has_ended && !flow->peer->has_left) {
         flow->peer->send = send;
     }
 }
 
-/* A send that names it may still be in the card's queue, so it is kept until the end. */
+/* A send that names it may still be in the card's queue, so it is kept until that has left. */
 static void retire_ah(xyz_endpoint_t *endpoint)
 {
+    xyz_queue_t *all = &endpoint->all->old_ahs;
+    const xyz_ud_qp_t *ud = &endpoint->rail->datagrams;
+    for (xyz_queue_t kept = xyz_queue_take(all); kept.first != NULL;) {
+        xyz_old_ah_t *other = (xyz_old_ah_t *)xyz_queue_pop(&kept);
+        if ((int32_t)(other->ud->completed - other->posted) >= 0) {
+            ibv_destroy_ah(other->ah);
+            free(other);
+        } else {
+            xyz_queue_push(all, &other->node);
+        }
+    }
     xyz_old_ah_t *old = xyz_alloc(endpoint->all->part.engine, sizeof(*old));
-    old->ah = endpoint->ah;
-    xyz_queue_push(&endpoint->all->old_ahs, &old->node);
+    *old = (xyz_old_ah_t){.ah = endpoint->ah, .ud = ud, .posted = ud->posted};
+    xyz_queue_push(all, &old->node);
     endpoint->ah = NULL;
 }
 
@@ -93,6 +104,13 @@ void xyz_endpoint_enter(xyz_endpoint_t *endpoint, xyz_endpoint_state_t state, co
     assert((endpoint->ah != NULL) == (state == XYZ_DATAGRAMS || state == XYZ_PARKED));
     choose_ops(endpoint);
     xyz_endpoint_note(endpoint, cause);
+}
+
+void xyz_endpoint_enter_ended(xyz_endpoint_t *endpoint)
+{
+    xyz_endpoint_enter(endpoint, XYZ_ENDED,
+                       endpoint->flow.peer->has_ended ? "the peer is lost" : "the peer has left");
+    xyz_flow_acknowledged(&endpoint->flow, endpoint->flow.next);
 }
 
 /* The counters of peers and of bytes each follow the order of the transports' bits. */

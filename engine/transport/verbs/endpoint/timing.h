@@ -3,10 +3,17 @@
 #ifndef XYZ_VERBS_ENDPOINT_TIMING_H
 #define XYZ_VERBS_ENDPOINT_TIMING_H
 
-/* When a busy endpoint starts to probe its peer, and an idle one on datagrams is parked. */
+/* When a busy endpoint starts to probe its peer, and an idle one is parked or rests. */
 #define XYZ_PROBE_AFTER_TICKS 25
 #define XYZ_PROBE_BY_CM_AFTER_TICKS 250 /* a probe through rdma_cm costs a queue pair */
 #define XYZ_PARK_AFTER_TICKS 25
+
+/* Waking a peer's helper thread. A peer that polls answers a request sooner than the first of
+ * these, and acknowledges by itself sooner than the second. A helper that a probe has woken polls
+ * for the third, so that its rank counts as polling. */
+#define XYZ_WAKE_AFTER_NANOSECONDS 50000
+#define XYZ_WAKE_AFTER_TICKS 4
+#define XYZ_WANTED_MS 16
 
 /* The pause between two calls to a peer doubles from the first to the longest. */
 #define XYZ_FIRST_PAUSE_MS 20
@@ -56,8 +63,10 @@
 #define XYZ_XRC_BLOCKED_MS 500
 #define XYZ_XRC_LOOK_TICKS 32
 
-/* Shutdown. A peer that is dead, or computing, never takes a goodbye. */
+/* Shutdown. A peer that is dead, or stopped, never takes a goodbye. */
 #define XYZ_FIRST_GOODBYE_PAUSE_MS 4
 #define XYZ_GOODBYE_MS 2500
+#define XYZ_GOODBYE_HELLO_MS 100 /* so often, the peer's service thread is told too */
+#define XYZ_LINGER_MS 50 /* after the peer's goodbye, before all that it held is given back */
 
 #endif

@@ -14,13 +14,6 @@ static void stop_calling(xyz_endpoint_t *endpoint)
     watch->knows_idle_ticks = watch->is_polling = false;
 }
 
-/* Whether anything of ours waits for the peer. */
-static bool awaits(const xyz_endpoint_t *endpoint)
-{
-    return xyz_flow_unacked(&endpoint->flow) != 0 || endpoint->pieces != 0 ||
-           (xyz_lane_has_work(endpoint->flow.peer) && !endpoint->is_for_acks);
-}
-
 /* Probes are small, so they may pass where packets do not. So after every second break without
  * progress, the next path is tried though this one answers. */
 void xyz_watch_lane_broke(xyz_endpoint_t *endpoint, const char *cause)
@@ -123,7 +116,7 @@ static xyz_observation_t observe(const xyz_endpoint_t *endpoint)
                                .is_blocked = xyz_endpoint_is_blocked(endpoint),
                                .is_refused = xyz_endpoint_is_refused(endpoint),
                                .awaits_ack = xyz_flow_unacked(flow) != 0 && has_posted,
-                               .needs_peer = awaits(endpoint) || watch->is_suspect};
+                               .needs_peer = xyz_endpoint_awaits(endpoint) || watch->is_suspect};
 }
 
 static void call_path(xyz_path_t *path, unsigned transport, bool is_optional)
@@ -156,10 +149,33 @@ static void probe_others(xyz_endpoint_t *endpoint, const xyz_path_t *own)
     }
 }
 
+/* A rank that a debugger has stopped answers no probe, but its card still acknowledges a mark. A
+ * card that is out of receive buffers does not, but says so for ever; silence would have been an
+ * error by now. A software card is not trusted to report that. */
+static bool card_answers(xyz_endpoint_t *endpoint)
+{
+    xyz_watch_t *watch = &endpoint->watch;
+    if (endpoint->state != XYZ_CONNECTED || watch->silence.no_reply_ms == 0) {
+        watch->has_marked = false;
+        return false;
+    }
+    const xyz_rail_t *rail = endpoint->connection->rail;
+    if (!xyz_connected_has_sent(endpoint)) {
+        return endpoint->state == XYZ_CONNECTED && !rail->port.software &&
+               rail->port.gid.fabric != XYZ_IWARP;
+    }
+    bool has_answered = watch->has_marked;
+    watch->has_marked = endpoint->state == XYZ_CONNECTED && xyz_connected_mark(endpoint);
+    return has_answered;
+}
+
 static void call(xyz_endpoint_t *endpoint, uint64_t now)
 {
     xyz_watch_t *watch = &endpoint->watch;
     xyz_endpoint_path(endpoint);
+    if (!watch->has_answered && card_answers(endpoint)) {
+        watch->silence.no_reply_ms = 0;
+    }
     XYZ_EACH_PATH (path, endpoint) {
         path->unanswered_ms += path->is_called ? watch->pause_ms : 0;
     }
@@ -188,7 +204,7 @@ static void call(xyz_endpoint_t *endpoint, uint64_t now)
 void xyz_watch_seek_lane(xyz_endpoint_t *endpoint)
 {
     if (!xyz_endpoint_attach(endpoint) && endpoint->watch.next_call == 0 &&
-        !endpoint->flow.closed) {
+        !endpoint->flow.closed && !xyz_endpoint_path(endpoint)->is_resolving) {
         call(endpoint, xyz_milliseconds());
     }
 }
@@ -238,7 +254,7 @@ void xyz_watch_answered(xyz_path_t *path, uint32_t idle_ticks)
     watch->peer_idle_ticks = idle_ticks;
     if (idle_for >= XYZ_POLLING_PEER_TICKS && idle_for <= INT32_MAX) {
         watch->is_polling = true;
-        xyz_flow_nudge(&endpoint->flow);
+        xyz_flow_resend_oldest(&endpoint->flow);
     }
     if (idle_for != 0 && xyz_endpoint_is_blocked(endpoint)) {
         unblock(endpoint);
@@ -289,11 +305,32 @@ static void ask_the_card(xyz_endpoint_t *endpoint)
     }
 }
 
+/* Waking needs the peer's address again, and PMIx forgets that of another job. */
 static bool may_park(const xyz_endpoint_t *endpoint)
 {
     const xyz_flow_t *flow = &endpoint->flow;
-    return endpoint->state == XYZ_DATAGRAMS && !endpoint->is_for_acks && !flow->closed &&
+    return endpoint->state == XYZ_DATAGRAMS && !endpoint->is_for_acks &&
+           xyz_same_job(flow->peer->name, flow->peer->engine->host.name) && !flow->closed &&
            !flow->is_leaving && flow->early.first == NULL && flow->assembly == NULL;
+}
+
+/* The helper thread parks at once, since it would have to wake for each tick. */
+static void tick_idle(xyz_endpoint_t *endpoint)
+{
+    xyz_flow_t *flow = &endpoint->flow;
+    bool may_rest = flow->peer->is_released && !endpoint->is_resting && !flow->is_leaving &&
+                    endpoint->state == XYZ_CONNECTED;
+    if (!may_rest && !may_park(endpoint)) {
+        return;
+    }
+    if (++endpoint->watch.idle_ticks < XYZ_PARK_AFTER_TICKS &&
+        (may_rest || !flow->peer->engine->is_serving)) {
+        xyz_flow_activate(flow);
+    } else if (may_rest) {
+        xyz_endpoint_rest(endpoint);
+    } else if (!flow->is_active) {
+        xyz_endpoint_park(endpoint);
+    }
 }
 
 void xyz_watch_tick(xyz_flow_t *flow)
@@ -301,15 +338,19 @@ void xyz_watch_tick(xyz_flow_t *flow)
     xyz_endpoint_t *endpoint = xyz_endpoint_of(flow);
     xyz_watch_t *watch = &endpoint->watch;
     if (flow->closed) {
+        xyz_endpoint_tick_closed(endpoint);
         return;
     }
     note_progress(endpoint);
     bool has_lane = xyz_endpoint_attach(endpoint);
-    bool is_busy =
-        awaits(endpoint) || xyz_flow_owes_ack(flow) || (flow->is_leaving && !endpoint->has_left);
-    watch->quiet_ticks = awaits(endpoint) ? watch->quiet_ticks + 1 : 0;
+    bool is_busy = xyz_endpoint_awaits(endpoint) || xyz_flow_owes_ack(flow) ||
+                   (flow->is_leaving && !endpoint->has_left);
+    watch->quiet_ticks = xyz_endpoint_awaits(endpoint) ? watch->quiet_ticks + 1 : 0;
     if (endpoint->state == XYZ_CONNECTED) {
         ask_the_card(endpoint);
+    }
+    if (watch->quiet_ticks >= XYZ_WAKE_AFTER_TICKS) {
+        xyz_endpoint_nudge(endpoint);
     }
     bool uses_cm =
         endpoint->paths != NULL && endpoint->paths[endpoint->path].route.rail.control_qp == 0;
@@ -322,10 +363,10 @@ void xyz_watch_tick(xyz_flow_t *flow)
         stop_calling(endpoint);
     }
     is_busy |= xyz_endpoint_promote(endpoint) || watch->is_suspect;
-    if (is_busy || (may_park(endpoint) && ++watch->idle_ticks < XYZ_PARK_AFTER_TICKS)) {
+    if (is_busy) {
         xyz_flow_activate(flow);
-    } else if (may_park(endpoint) && !flow->is_active) {
-        xyz_endpoint_park(endpoint);
+    } else {
+        tick_idle(endpoint);
     }
 }
 

@@ -133,6 +133,27 @@ void xyz_kernel_close(xyz_kernel_t *kernel)
     *kernel = (xyz_kernel_t){.fd = -1};
 }
 
+int xyz_kernel_connect(const xyz_engine_t *engine, const xyz_kernel_address_t *peer)
+{
+    char byte = 0;
+    struct xyz_rv_attach attach = {HEADER(xyz_rv_attach), node_of(&engine->address.network.kernel),
+                                   engine->config.traffic_class, 0, 0};
+    struct xyz_rv_open request = {.header = HEADER(xyz_rv_open),
+                                  .peer = node_of(peer),
+                                  .address = (uintptr_t)&byte,
+                                  .length = 1,
+                                  .access = XYZ_RV_READ};
+    attach.node.port = 0;
+    int fd = open("/dev/xyz_rv", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return 0;
+    }
+    int error =
+        ioctl(fd, XYZ_RV_ATTACH, &attach) == 0 && ioctl(fd, XYZ_RV_OPEN, &request) != 0 ? errno : 0;
+    close(fd);
+    return error;
+}
+
 int xyz_kernel_lease(xyz_kernel_t *kernel, const xyz_kernel_address_t *peer, void *base,
                      size_t length, unsigned access, uint64_t *handle, uint32_t *key)
 {

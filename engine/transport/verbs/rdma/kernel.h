@@ -19,6 +19,10 @@ bool xyz_kernel_open(xyz_kernel_t *kernel, xyz_engine_t *engine, size_t budget);
 /* Waits for transfers, and ends all access. */
 void xyz_kernel_close(xyz_kernel_t *kernel);
 
+/* Has the module connect to a node, and returns an errno value. It uses a descriptor of its own, so
+ * any thread may call it, and the rank's other requests do not wait. */
+int xyz_kernel_connect(const xyz_engine_t *engine, const xyz_kernel_address_t *peer);
+
 /* These two return an errno value. EAGAIN passes; the first use of a peer waits for its connection.
  */
 int xyz_kernel_lease(xyz_kernel_t *kernel, const xyz_kernel_address_t *peer, void *base,

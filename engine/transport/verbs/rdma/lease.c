@@ -1,6 +1,8 @@
 /* Keys that a region's owner leases for one piece of a transfer. */
 #include "engine/transport/verbs/rdma/rdma.h"
 
+#include <stdlib.h>
+
 static void grant(xyz_peer_t *peer, const xyz_key_request_t *request, char *base, unsigned access,
                   xyz_key_reply_t *reply)
 {
@@ -21,11 +23,15 @@ static void grant(xyz_peer_t *peer, const xyz_key_request_t *request, char *base
     }
 }
 
-void xyz_lease_on_request(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
-{
-    (void)kind;
+typedef struct {
+    xyz_waiter_t waiter;
     xyz_key_request_t request;
-    xyz_message_head(peer, &request, sizeof(request), data, length);
+    xyz_key_reply_t reply;
+    bool is_decided;
+} answer_t;
+
+static xyz_key_reply_t decide(xyz_peer_t *peer, xyz_key_request_t request)
+{
     unsigned access = request.is_put ? XYZ_ACCESS_REMOTE_WRITE : XYZ_ACCESS_REMOTE_READ;
     const xyz_region_t *region =
         xyz_region_check(peer, request.region, request.offset, request.length, access);
@@ -37,7 +43,40 @@ void xyz_lease_on_request(xyz_peer_t *peer, unsigned kind, const void *data, siz
         grant(peer, &request, region->buffer.base + request.offset, access | XYZ_ACCESS_REMOTE_READ,
               &reply);
     }
-    xyz_lane_post(peer, XYZ_KIND_KEY_REPLY, &reply, sizeof(reply));
+    return reply;
+}
+
+/* A key of the module's waits until that has connected, or has failed to. */
+static xyz_resume_t resume_answer(xyz_waiter_t *waiter, xyz_peer_t *peer)
+{
+    answer_t *answer = XYZ_OWNER(waiter, answer_t, waiter);
+    xyz_message_t message = {XYZ_KIND_KEY_REPLY, sizeof(answer->reply), &answer->reply, {0}};
+    if (!answer->is_decided && !peer->has_ended && !peer->has_left) {
+        xyz_endpoint_t *endpoint =
+            answer->request.rail == XYZ_KERNEL_RAIL ? xyz_endpoint_meet(peer) : NULL;
+        if (endpoint != NULL && xyz_endpoint_kernel_piece(endpoint) != 0 &&
+            !xyz_endpoint_kernel_is_ready(endpoint)) {
+            return XYZ_LANE_FULL;
+        }
+        answer->reply = decide(peer, answer->request);
+        answer->is_decided = true;
+    }
+    if (!peer->send(peer, &message)) {
+        return XYZ_LANE_FULL;
+    }
+    free(answer);
+    return XYZ_SENT;
+}
+
+void xyz_lease_on_request(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    xyz_key_request_t request;
+    xyz_message_head(peer, &request, sizeof(request), data, length);
+    answer_t *answer = xyz_alloc(peer->engine, sizeof(*answer));
+    *answer =
+        (answer_t){.waiter = {.resume = resume_answer, .allocated = true}, .request = request};
+    xyz_lane_enqueue(peer, &answer->waiter);
 }
 
 void xyz_lease_on_return(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)

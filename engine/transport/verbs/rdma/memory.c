@@ -2,6 +2,7 @@
 #include "engine/transport/verbs/rdma/rdma.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 /* On iWARP, a read's data arrives as writes, so its buffer needs remote write access. */
 static bool register_with(xyz_rdma_t *rdma, xyz_pin_t *pin, unsigned index)
@@ -50,14 +51,30 @@ static void remove_pin(xyz_registrar_t *registrar, xyz_pin_t *pin)
     }
 }
 
+/* The helper thread may not use the host's cache. */
+static xyz_pin_t *pin_uncached(xyz_rdma_t *rdma, char *base, size_t length, unsigned access)
+{
+    xyz_pin_t *pin = xyz_alloc(rdma->part.engine, sizeof(*pin));
+    if (add(&rdma->registrar, base, length, access, pin) != XYZ_PIN_OK) {
+        free(pin);
+        return NULL;
+    }
+    pin->is_uncached = true;
+    return pin;
+}
+
 xyz_pin_t *xyz_memory_pin(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
                           unsigned access)
 {
-    const xyz_engine_t *engine = rdma->part.engine;
+    xyz_engine_t *engine = rdma->part.engine;
     if (engine->config.rendezvous == XYZ_RENDEZVOUS_COPY) {
         return NULL;
     }
     rdma->pin_rail = rail;
+    if (engine->is_serving) {
+        return pin_uncached(rdma, base, length, access);
+    }
+    xyz_run_errands(engine);
     xyz_pin_t *pin = engine->host.pin(engine->host.context, &rdma->registrar, base, length, access);
     if (pin != NULL && pin->rails[rail] == NULL && !register_with(rdma, pin, rail)) {
         xyz_memory_unpin(rdma, pin);
@@ -66,9 +83,30 @@ xyz_pin_t *xyz_memory_pin(xyz_rdma_t *rdma, unsigned rail, void *base, size_t le
     return pin;
 }
 
+typedef struct {
+    xyz_errand_t errand;
+    xyz_pin_t *pin;
+} unpinning_t;
+
+static void unpin_late(xyz_errand_t *errand, xyz_engine_t *engine)
+{
+    engine->host.unpin(engine->host.context, XYZ_OWNER(errand, unpinning_t, errand)->pin);
+    free(errand);
+}
+
 void xyz_memory_unpin(xyz_rdma_t *rdma, xyz_pin_t *pin)
 {
-    rdma->part.engine->host.unpin(rdma->part.engine->host.context, pin);
+    xyz_engine_t *engine = rdma->part.engine;
+    if (pin->is_uncached) {
+        remove_pin(&rdma->registrar, pin);
+        free(pin);
+    } else if (engine->is_serving) {
+        unpinning_t *unpinning = xyz_alloc(engine, sizeof(*unpinning));
+        *unpinning = (unpinning_t){{.run = unpin_late}, pin};
+        xyz_queue_push(&engine->errands, &unpinning->errand.node);
+    } else {
+        engine->host.unpin(engine->host.context, pin);
+    }
 }
 
 /* A bit for each rail that RDMA on a region is likely to take. */

@@ -128,6 +128,9 @@ static xyz_resume_t post_to_kernel(xyz_waiter_t *waiter, xyz_peer_t *peer)
     if (xyz_endpoint_kernel_piece(endpoint) == 0 || peer->has_ended) {
         return give_up_later(piece);
     }
+    if (!xyz_endpoint_kernel_is_ready(endpoint)) {
+        return XYZ_LANE_FULL;
+    }
     int error = xyz_kernel_post(&rdma->kernel, &endpoint->kernel, piece->transfer, piece->offset,
                                 piece->length, piece->remote_key, piece);
     if (error == 0 || error == EAGAIN) {
@@ -202,6 +205,7 @@ static void start_piece(xyz_endpoint_t *endpoint, xyz_transfer_t *transfer)
                                      piece->length,
                                      transfer->is_put,
                                      their_rail};
+        xyz_peer_await(transfer->peer);
         xyz_lane_post(transfer->peer, XYZ_KIND_KEY_REQUEST, &request, sizeof(request));
     }
 }
@@ -284,6 +288,7 @@ static void on_key_reply(xyz_peer_t *peer, unsigned kind, const void *data, size
     }
     xyz_endpoint_t *endpoint = piece->endpoint;
     xyz_ids_remove(&peer->engine->ids, reply.piece);
+    xyz_peer_answered(peer);
     piece->lease = reply.lease;
     if (reply.lease != 0) {
         use_key(endpoint, piece, (uint32_t)reply.remote_key);
@@ -301,14 +306,15 @@ static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
         piece_t *piece = xyz_ids_find(ids, XYZ_ID_PIECE, id);
         if (piece->transfer->peer == peer) {
             xyz_ids_remove(ids, id);
+            xyz_peer_answered(peer);
             piece_finished(&piece->posted, false);
         }
     }
 }
 
-static unsigned arm(xyz_part_t *part)
+static unsigned patience(xyz_part_t *part)
 {
-    return xyz_rdma_of(part->engine)->chore.is_queued ? KERNEL_MICROSECONDS : UINT32_MAX;
+    return xyz_rdma_of(part->engine)->chore.is_queued ? KERNEL_MICROSECONDS : XYZ_FOREVER;
 }
 
 bool xyz_rdma_open(xyz_rdma_t *rdma, xyz_engine_t *engine, xyz_network_t *network)
@@ -318,8 +324,9 @@ bool xyz_rdma_open(xyz_rdma_t *rdma, xyz_engine_t *engine, xyz_network_t *networ
         [XYZ_OWN_KIND(XYZ_KIND_KEY_REPLY)] = on_key_reply,
         [XYZ_OWN_KIND(XYZ_KIND_KEY_RETURN)] = xyz_lease_on_return,
     };
-    *rdma = (xyz_rdma_t){
-        .part = {.arm = arm, .end_peer = end_peer}, .network = network, .chore.run = finish_pieces};
+    *rdma = (xyz_rdma_t){.part = {.patience = patience, .end_peer = end_peer},
+                         .network = network,
+                         .chore.run = finish_pieces};
     xyz_memory_open(rdma);
     xyz_engine_add(engine, XYZ_PART_RDMA, &rdma->part, handlers, XYZ_COUNT(handlers));
     return xyz_kernel_open(&rdma->kernel, engine, network->budget.user_bytes / 2);
@@ -327,6 +334,6 @@ bool xyz_rdma_open(xyz_rdma_t *rdma, xyz_engine_t *engine, xyz_network_t *networ
 
 void xyz_rdma_close(xyz_rdma_t *rdma)
 {
+    xyz_kernel_nodes_close(rdma);
     xyz_kernel_close(&rdma->kernel);
-    xyz_map_clear(&rdma->kernel_faults);
 }

@@ -48,7 +48,7 @@ typedef struct {
     xyz_queue_t failed; /* pieces that were found unable to start */
     xyz_chore_t chore;  /* ends those, and reads the module's completions */
     xyz_kernel_t kernel;
-    xyz_map_t kernel_faults; /* see kernel_peer.c */
+    xyz_map_t kernel_nodes; /* see kernel_peer.c */
 } xyz_rdma_t;
 
 static inline xyz_rdma_t *xyz_rdma_of(const xyz_engine_t *engine)
@@ -81,6 +81,8 @@ static inline const struct ibv_mr *xyz_pin_on(const xyz_pin_t *pin, unsigned rai
 
 /* kernel_peer.c. The most that the module moves at once; 0 if it cannot, or has just failed. */
 size_t xyz_endpoint_kernel_piece(xyz_endpoint_t *endpoint);
+bool xyz_endpoint_kernel_is_ready(xyz_endpoint_t *endpoint); /* false while it is connecting */
+void xyz_kernel_nodes_close(xyz_rdma_t *rdma);
 void xyz_endpoint_kernel_failed(xyz_endpoint_t *endpoint, int error);
 bool xyz_endpoint_kernel_lease(xyz_endpoint_t *endpoint, void *base, size_t length, unsigned access,
                                uint64_t *handle, uint32_t *key);

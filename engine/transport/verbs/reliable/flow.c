@@ -113,7 +113,7 @@ static void unblock(xyz_flow_t *flow, size_t packets)
     }
     flow->refusals += flow->refusals != UINT16_MAX;
     if (flow->unposted == NULL && xyz_flow_unacked(flow) != 0 && should_request(flow) &&
-        xyz_flow_request_ack(flow)) {
+        xyz_flow_request_ack(flow, 0)) {
         flow->asked = flow->next;
     }
     if (flow->ops->reclaim != NULL && flow->flows->free_count + flow->pooled < 2 * packets) {
@@ -143,7 +143,7 @@ bool xyz_flow_send(xyz_flow_t *flow, xyz_message_t *message)
     return true;
 }
 
-static bool send_lone(xyz_flow_t *flow, unsigned flags, unsigned kind, uint32_t sequence)
+bool xyz_flow_send_ack_as(xyz_flow_t *flow, unsigned flags, unsigned kind, uint32_t sequence)
 {
     if (flow->ops->room(flow) == 0) {
         return false;
@@ -158,12 +158,7 @@ static bool send_lone(xyz_flow_t *flow, unsigned flags, unsigned kind, uint32_t 
 
 bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags)
 {
-    return send_lone(flow, flags, XYZ_ACK_PLAIN, 0);
-}
-
-bool xyz_flow_send_ack_as(xyz_flow_t *flow, unsigned kind, uint32_t sequence)
-{
-    return send_lone(flow, 0, kind, sequence);
+    return xyz_flow_send_ack_as(flow, flags, XYZ_ACK_PLAIN, 0);
 }
 
 bool xyz_flow_flush(xyz_flow_t *flow)
@@ -251,7 +246,7 @@ void xyz_flows_tick(xyz_flows_t *flows)
             xyz_flow_tick_losses(flow);
         }
         if (xyz_flow_owes_ack(flow) && (flow->ack_now || ++flow->quiet_ticks >= IDLE_TICKS)) {
-            xyz_flow_send_ack_as(flow, XYZ_ACK_IDLE, 0);
+            xyz_flow_send_ack_as(flow, 0, XYZ_ACK_IDLE, 0);
         }
         flow->is_stalled = xyz_flow_is_blocked(flow);
         flow->is_active = false;

@@ -134,7 +134,7 @@ bool xyz_flow_send(xyz_flow_t *flow, xyz_message_t *message);
 
 /* Send a lone acknowledgement, if the lane has room: a plain one, or one of that kind. */
 bool xyz_flow_send_ack(xyz_flow_t *flow, unsigned flags);
-bool xyz_flow_send_ack_as(xyz_flow_t *flow, unsigned kind, uint32_t sequence);
+bool xyz_flow_send_ack_as(xyz_flow_t *flow, unsigned flags, unsigned kind, uint32_t sequence);
 
 /* Hurries acknowledgements in both directions, and returns whether the peer has all that it was
  * sent. */
@@ -157,6 +157,9 @@ void xyz_flow_acknowledged(xyz_flow_t *flow, uint32_t ack);
  * sender's wait for the peer's timer. */
 void xyz_flow_take_ack(xyz_flow_t *flow, const xyz_packet_t *packet);
 
+/* The peer has said goodbye, which acknowledges all that it was sent. */
+void xyz_flow_hear_goodbye(xyz_flow_t *flow);
+
 /* Takes a packet of at least a header's length. */
 void xyz_flow_receive(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length);
 void xyz_flow_receive_fast(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length);
@@ -169,10 +172,10 @@ void xyz_flow_take_early_bits(xyz_flow_t *flow, const xyz_packet_t *packet, uint
 void xyz_flow_tick_losses(xyz_flow_t *flow);
 
 /* Asks for an acknowledgement, whose answer also shows which of the posted packets are lost. */
-bool xyz_flow_request_ack(xyz_flow_t *flow);
+bool xyz_flow_request_ack(xyz_flow_t *flow, unsigned flags);
 
 /* On any lane: the peer has nothing to do, so the oldest packet or its acknowledgement is lost. */
-void xyz_flow_nudge(xyz_flow_t *flow);
+void xyz_flow_resend_oldest(xyz_flow_t *flow);
 
 /* Stamps a kept packet and posts a copy of it, with a fresh acknowledgement. */
 bool xyz_flow_post_copy(xyz_flow_t *flow, xyz_kept_t *kept);
@@ -192,6 +195,7 @@ static inline void xyz_flow_activate(xyz_flow_t *flow)
 {
     if (XYZ_UNLIKELY(!flow->is_active)) {
         flow->is_active = true;
+        xyz_helper_arm(flow->flows->engine);
         xyz_queue_push(&flow->flows->active, &flow->active);
     }
 }

@@ -40,9 +40,9 @@ static void note_arrival(xyz_flow_t *flow, uint32_t stamp)
     }
 }
 
-bool xyz_flow_request_ack(xyz_flow_t *flow)
+bool xyz_flow_request_ack(xyz_flow_t *flow, unsigned flags)
 {
-    if (!xyz_flow_send_ack_as(flow, XYZ_ACK_REQUEST, flow->stamp + OVERTAKEN_BY)) {
+    if (!xyz_flow_send_ack_as(flow, flags, XYZ_ACK_REQUEST, flow->stamp + OVERTAKEN_BY)) {
         return false;
     }
     flow->stamp += OVERTAKEN_BY;
@@ -80,7 +80,7 @@ void xyz_flow_take_early_bits(xyz_flow_t *flow, const xyz_packet_t *packet, uint
     }
 }
 
-void xyz_flow_nudge(xyz_flow_t *flow)
+void xyz_flow_resend_oldest(xyz_flow_t *flow)
 {
     xyz_kept_t *oldest = xyz_kept_of(flow->kept.first);
     if (is_posted(flow, oldest)) {

@@ -76,12 +76,18 @@ XYZ_RARE static void take_out_of_turn(xyz_flow_t *flow, const xyz_packet_t *pack
     flow->ack_now = true;
 }
 
-/* Where nothing is lost, our own goodbye is answer enough, and the peer may be gone after it. */
-XYZ_RARE static void take_goodbye(xyz_flow_t *flow, const xyz_packet_t *packet)
+void xyz_flow_hear_goodbye(xyz_flow_t *flow)
 {
     flow->closed = true;
     flow->is_plain = false;
     xyz_flow_acknowledged(flow, flow->next);
+    xyz_flow_activate(flow);
+}
+
+/* Where nothing is lost, our own goodbye is answer enough, and the peer may be gone after it. */
+XYZ_RARE static void take_goodbye(xyz_flow_t *flow, const xyz_packet_t *packet)
+{
+    xyz_flow_hear_goodbye(flow);
     if ((packet->flags & XYZ_PACKET_ACK_NOW) && (flow->ops->is_lossy || !flow->said_goodbye)) {
         xyz_flow_send_ack(flow, XYZ_PACKET_GOODBYE);
     }
@@ -101,7 +107,7 @@ static void acknowledge_now(xyz_flow_t *flow, unsigned kind, uint32_t sequence)
 {
     flow->ack_now = true;
     xyz_flow_activate(flow);
-    if (!xyz_flow_send_ack_as(flow, kind, sequence) && flow->ops->ack_when_able != NULL) {
+    if (!xyz_flow_send_ack_as(flow, 0, kind, sequence) && flow->ops->ack_when_able != NULL) {
         flow->ops->ack_when_able(flow);
     }
 }
