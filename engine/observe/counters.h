@@ -38,7 +38,7 @@
     SUM(registrations, "Registrations of the program's memory") \
     SUM(kernel_calls, "System calls to the kernel module") \
     SUM(kernel_faults, "Failures of the kernel module's connections") \
-    LEVEL(shared_memory_bytes, "Bytes in use in the rank's shared segment") \
+    LEVEL(shared_memory_bytes, "The most bytes in use in the rank's shared segment") \
     LEVEL(pool_bytes, "Bytes of pinned send and receive buffers") \
     LEVEL(peak_pinned_bytes, "The most bytes of the program's memory that were pinned") \
     LEVEL(peak_unexpected_bytes, "The most bytes of unexpected messages that the MTL stored")

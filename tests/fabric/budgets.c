@@ -37,7 +37,7 @@ static void send_with_the_clock_stopped(unsigned from, unsigned to, size_t lengt
 /* The BTL sends its messages whole, where the MTL's come in fragments of one packet. */
 static void send_whole(unsigned from, unsigned to)
 {
-    world_peer(from, to)->fragment = XYZ_EAGER_MAX;
+    world_peer(from, to)->fragment = UINT16_MAX;
 }
 
 TEST(a_message_as_long_as_the_window_waits_for_no_timer)

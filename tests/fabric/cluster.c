@@ -84,12 +84,17 @@ void cluster_open(const char *nodes, const char *first_cards, const char *cards,
     }
 }
 
-void cluster_end_job(void)
+void cluster_forget_messages(void)
 {
-    world_close(NULL);
     while (messages.first != NULL) {
         free(xyz_queue_pop(&messages));
     }
+}
+
+void cluster_end_job(void)
+{
+    world_close(NULL);
+    cluster_forget_messages();
     memset(pending, 0, sizeof(pending));
     unsent = failures = 0;
     memset(world.is_spawned, 0, sizeof(world.is_spawned));

@@ -20,7 +20,8 @@ void register_test(const char *name, void (*run)(void **));
 void cluster_open(const char *nodes, const char *first_cards, const char *cards,
                   const char *settings);
 void cluster_start(unsigned rank, unsigned node, const char *settings);
-void cluster_end_job(void); /* unlike cluster_close, leaves the faults on */
+void cluster_end_job(void);         /* unlike cluster_close, leaves the faults on */
+void cluster_forget_messages(void); /* all have arrived */
 int cluster_close(void **unused);
 
 /* Starts a message and posts its receive. It must arrive whole, and in the order of posting. */

@@ -1,6 +1,10 @@
 /* Losing one peer and going on with the others; and what the log says on the way. */
 #include "cluster.h"
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): gcc has no header for
+// it
+size_t __sanitizer_get_current_allocated_bytes(void);
+
 static const char *const lanes[] = {"transports srq;path_timeout 1", "transports rc;path_timeout 1",
                                     "transports xrc;path_timeout 1", "transports ud;path_timeout 1",
                                     "transports shm;path_timeout 1"};
@@ -103,4 +107,39 @@ TEST(a_fatal_message_has_the_peers_latest_events_with_no_log)
     assert_in_order(world.history,
                     (const char *[]){"s ago: connected (srq", "has stopped answering", NULL});
     assert_string_equal(world.log, "");
+}
+
+static size_t heap_in_use(void)
+{
+    return __sanitizer_get_current_allocated_bytes();
+}
+
+/* All that stays of a peer is what keeps a late packet of its from being taken for a new one. */
+TEST(a_thousand_engines_connect_and_leave)
+{
+    const unsigned visitors = 1000 / XYZ_COUNT(lanes);
+    for (size_t lane = 0; lane < XYZ_COUNT(lanes); lane++) {
+        bool is_shm = strstr(lanes[lane], "shm") != NULL;
+        size_t heap = 0;
+        unsigned pairs = 0;
+        cluster_open("0", "all", "all", lanes[lane]);
+        for (unsigned visitor = 0; visitor <= visitors + 10; visitor++) {
+            world.is_spawned[1] = 1 + visitor;
+            cluster_start(1, !is_shm, lanes[lane]);
+            for (int i = 0; i < (is_shm ? 40 : 1); i++) {
+                exchange(10);
+            }
+            finalize(1);
+            if (visitor == 10 || visitor == visitors + 10) {
+                pass_time(400);
+                cluster_forget_messages();
+            }
+            heap = visitor == 10 ? heap_in_use() : heap;
+            pairs = visitor == 10 ? soft_counts(0).live_pairs : pairs;
+        }
+        assert_int_equal(soft_counts(0).live_pairs, pairs);
+        assert_in_range(heap_in_use() - heap, 0, visitors * (size_t)(lane == 2 ? 512 : 256));
+        assert_true(counters(0)->shared_memory_bytes < 2 * XYZ_MIB);
+        cluster_close(NULL);
+    }
 }

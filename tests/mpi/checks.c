@@ -182,6 +182,12 @@ void await_flag(const char *name, int owner)
     }
 }
 
+void await_shared_flag(const char *name, int owner)
+{
+    await_flag(name, owner);
+    raise_flag(name, owner);
+}
+
 static void run_named(const char *name)
 {
     bool known = false;
@@ -221,7 +227,8 @@ int main(int argc, char **argv)
 
     MPI_Comm_get_parent(&parent);
     if (parent != MPI_COMM_NULL) {
-        be_a_child(parent);
+        be_a_child(parent, argv[1]);
+        argc = 0;
     }
     for (int i = 1; i < argc; i++) {
         run_named(argv[i]);

@@ -67,13 +67,15 @@ void detach_buffer(void);
 
 /* Signals between ranks of one node that do not enter MPI. */
 void raise_flag(const char *name, int owner);
-void await_flag(const char *name, int owner);
+void await_flag(const char *name, int owner); /* and lowers it */
+void await_shared_flag(const char *name, int owner);
 
 /* Run around MPI_Init; see faults.c. */
 void faults_before_init(void);
 void faults_after_init(void);
 
 /* What a spawned copy of this program does instead of checks. */
-void be_a_child(MPI_Comm parent);
+void be_a_child(MPI_Comm parent, const char *role);
+void die_in_a_send(MPI_Comm parent);
 
 #endif

@@ -110,6 +110,9 @@ void faults_before_init(void)
     }
     memcpy(unhooked_munmap, dlsym(RTLD_NEXT, "munmap"), sizeof(unhooked_munmap));
     short_copies = wanted("short_copies");
+    if (wanted("no_membarrier")) {
+        deny(SYS_membarrier);
+    }
     if (wanted("no_attach")) {
         deny_attach();
     }

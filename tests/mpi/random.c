@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define MOST_MESSAGES 32
 #define MOST_BITS 20
@@ -155,6 +156,14 @@ static void check_receive(player_t *player, const buffer_t *buffer, const MPI_St
     free(expected);
 }
 
+/* Outside MPI, so that the helper thread takes over at any point. */
+static void pause_at_times(player_t *player)
+{
+    if (next_random(&player->own) % 4 == 0) {
+        usleep((unsigned)random_size(&player->own, 13));
+    }
+}
+
 static void play_messages(player_t *player)
 {
     buffer_t buffers[2 * MOST_MESSAGES];
@@ -165,6 +174,7 @@ static void play_messages(player_t *player)
     int used = 0;
     draw_plan(player);
     for (int pass = 0; pass < 2; pass++) {
+        pause_at_times(player);
         bool receives = (pass == 0) == (way == POSTED_FIRST);
         for (message_t *at = player->messages; at < player->messages + player->count; at++) {
             if ((receives ? at->to : at->from) != rank) {
@@ -180,6 +190,7 @@ static void play_messages(player_t *player)
             is_receive[used++] = receives;
         }
     }
+    pause_at_times(player);
     MPI_Waitall(used, requests, statuses);
     for (int i = 0; i < used; i++) {
         if (is_receive[i]) {

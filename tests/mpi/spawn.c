@@ -1,6 +1,8 @@
 /* Processes that join later. */
 #include "checks.h"
 
+#include <stdio.h>
+
 #define GROUP "spawn"
 #define CHILDREN 2
 
@@ -24,10 +26,28 @@ static void talk_across(MPI_Comm between)
     }
 }
 
-void be_a_child(MPI_Comm parent)
+static void talk_much(MPI_Comm between)
+{
+    for (int round = 0; round < 15; round++) { /* enough for a ring, or a connection */
+        talk_across(between);
+    }
+}
+
+void be_a_child(MPI_Comm parent, const char *role)
 {
     char port[MPI_MAX_PORT_NAME];
     MPI_Comm connected;
+    if (role != NULL && strcmp(role, "dies") == 0) {
+        die_in_a_send(parent);
+    }
+    if (role != NULL) {
+        talk_much(parent);
+        MPI_Comm_disconnect(&parent);
+        if (strcmp(role, "stays") == 0) {
+            await_shared_flag("dismissed", 0);
+        }
+        return;
+    }
     talk_across(parent);
     MPI_Bcast(port, sizeof(port), MPI_CHAR, 0, parent);
     MPI_Comm_connect(port, MPI_INFO_NULL, 0, WORLD, &connected);
@@ -68,4 +88,52 @@ CHECK(spawned_and_connecting_processes_are_reached)
 CHECK_ON_REQUEST(strangers_that_connect_are_reached)
 {
     spawn_and_accept(MPI_COMM_SELF, rank == 0);
+}
+
+static int mapped_segments(void)
+{
+    char line[512];
+    int count = 0;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    EXPECT(maps != NULL);
+    while (fgets(line, sizeof(line), maps) != NULL) {
+        count += strstr(line, "memfd:xyz-") != NULL;
+    }
+    fclose(maps);
+    return count;
+}
+
+static void spawn_in_turn(char *role)
+{
+    for (long round = 0; round < setting("CHECKS_SPAWNS"); round++) {
+        MPI_Comm children;
+        MPI_Info info;
+        MPI_Info_create(&info);
+        if (getenv("CHECKS_SPAWN_HOST") != NULL) {
+            MPI_Info_set(info, "host", getenv("CHECKS_SPAWN_HOST"));
+        }
+        MPI_Comm_spawn(program, (char *[]){role, NULL}, (int)setting("CHECKS_CHILDREN"), info, 0,
+                       WORLD, &children, MPI_ERRCODES_IGNORE);
+        talk_much(children);
+        MPI_Comm_disconnect(&children);
+        MPI_Info_free(&info);
+        for (double start = MPI_Wtime(); MPI_Wtime() - start < 0.1;) {
+            MPI_Iprobe(rank, 9, WORLD, &(int){0}, MPI_STATUS_IGNORE);
+        }
+    }
+}
+
+CHECK_ON_REQUEST(children_come_and_go)
+{
+    spawn_in_turn("leaves");
+    while (mapped_segments() > ranks) {
+        MPI_Iprobe(rank, 9, WORLD, &(int){0}, MPI_STATUS_IGNORE);
+    }
+}
+
+CHECK_ON_REQUEST(children_disconnect_and_stay)
+{
+    spawn_in_turn("stays");
+    MPI_Barrier(WORLD);
+    raise_flag("dismissed", rank);
 }

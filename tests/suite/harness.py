@@ -44,6 +44,10 @@ def environment(extra=None):
             OMPI_MCA_plm_rsh_agent=TOP / "tests/soft/agent", OMPI_MCA_oob_tcp_if_include="lo"
         )
         values.update(OMPI_MCA_plm_rsh_no_tree_spawn=1, OMPI_MCA_if_base_do_not_resolve=1)
+        values.update(
+            PRTE_MCA_plm_ssh_agent=TOP / "tests/soft/agent", PRTE_MCA_prte_if_include="lo"
+        )
+        values.update(PRTE_MCA_plm_ssh_no_tree_spawn=1)
     values.update(CHECKS_REPEATS="20" if FULL and BED == "host" else "1")
     return {key: str(value) for key, value in {**values, **(extra or {})}.items()}
 
@@ -69,6 +73,7 @@ def output_unless_deadlocked(process):
 
 def run(*command, env=None, seconds=300, fails=False, **options):
     """The command's output and errors, together. It must succeed, or with `fails`, fail."""
+    seconds = int(os.getenv("TEST_SECONDS", seconds))  # to see a hang sooner
     words = ["timeout", "--kill-after", "10", str(seconds), *map(str, command)]
     options.update(stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     options.setdefault("stdin", subprocess.DEVNULL)

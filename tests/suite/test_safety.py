@@ -67,7 +67,7 @@ def instructions_per_cancel(count):
         words = ["valgrind", "-q", "--tool=callgrind", "--toggle-collect=PMPI_Cancel"]
         words += ["--toggle-collect=*_on_cancel", f"--callgrind-out-file={scratch}/%q{{PMIX_RANK}}"]
         env = {"CHECKS_REQUESTS": count, "HWLOC_COMPONENTS": "-x86"}
-        checks("mtl", "many_sends_are_cancelled", env=env, wrap=words, noisy=True)
+        checks("mtl", "many_sends_are_cancelled", env=env, wrap=words, noisy=True, progress="off")
         profiles = [Path(scratch, rank).read_text() for rank in "01"]
     return [int(re.search(r"^totals: (\d+)", each, re.MULTILINE)[1]) / count for each in profiles]
 

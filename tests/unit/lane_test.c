@@ -414,6 +414,7 @@ static void a_flush_waits_for_the_backlog(void **unused)
 
 static void serve(xyz_engine_t *engine)
 {
+    xyz_unlock_only(engine);
     assert_true(xyz_helper_try_lock(engine));
     xyz_engine_serve(engine);
     xyz_helper_unlock(engine);

@@ -14,8 +14,8 @@
 typedef struct {
     xyz_engine_t *engines[WORLD_MAX];
     xyz_address_t addresses[WORLD_MAX];
-    bool is_computing[WORLD_MAX]; /* world_progress leaves it out */
-    bool is_spawned[WORLD_MAX];   /* it is of another job */
+    bool is_computing[WORLD_MAX];   /* world_progress leaves it out */
+    unsigned is_spawned[WORLD_MAX]; /* not 0: it is of another job, of that number */
     unsigned count;
     bool has_threads;
     bool spreads; /* ranks over ports */

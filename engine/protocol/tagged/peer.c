@@ -8,8 +8,7 @@ xyz_tagged_peer_t *xyz_tagged_peer_create(xyz_peer_t *peer)
     xyz_tagged_peer_t *state = xyz_alloc(peer->engine, sizeof(*state));
     *state = (xyz_tagged_peer_t){
         .credit = XYZ_EAGER_WINDOW,
-        .at_once = may_skip_requests ? (uint16_t)xyz_min(longest + 1, UINT16_MAX) : 0,
-        .peer = peer};
+        .at_once = may_skip_requests ? (uint16_t)xyz_min(longest + 1, UINT16_MAX) : 0};
     peer->state[XYZ_PART_TAGGED] = state;
     return state;
 }

@@ -101,11 +101,11 @@ static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void
     }
 }
 
-XYZ_INLINE void owe_credit(xyz_tagged_peer_t *state, size_t length)
+XYZ_INLINE void owe_credit(xyz_peer_t *peer, xyz_tagged_peer_t *state, size_t length)
 {
     state->owed += length + XYZ_EAGER_OVERHEAD;
     if (XYZ_UNLIKELY(state->owed >= XYZ_EAGER_WINDOW / 4)) {
-        xyz_store_send_credit(state);
+        xyz_store_send_credit(peer);
     }
 }
 
@@ -134,7 +134,7 @@ XYZ_NOINLINE void xyz_tagged_on_eager(xyz_peer_t *peer, unsigned kind, const voi
     state->arrival = receive == NULL ? xyz_store_add(peer, &head) : NULL;
     state->received = 0;
     take_fragment(peer, state, data, length);
-    owe_credit(state, xyz_head_length(&head));
+    owe_credit(peer, state, xyz_head_length(&head));
 }
 
 /* What most messages are: short, whole, and for the oldest receive, which has room. */
@@ -159,7 +159,7 @@ void xyz_tagged_on_eager_fast(xyz_peer_t *peer, unsigned kind, const void *data,
     receive->is_posted = false;
     receive->length = body;
     complete(engine, receive, XYZ_OK);
-    owe_credit(state, body);
+    owe_credit(peer, state, body);
 }
 
 void xyz_tagged_on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)

@@ -118,16 +118,17 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
     return XYZ_SENT;
 }
 
-static void push_sends(xyz_tagged_peer_t *state)
+static void push_sends(xyz_peer_t *peer)
 {
-    if (state->peer->awaits_credit) {
-        state->peer->awaits_credit = false;
-        xyz_peer_answered(state->peer);
+    xyz_tagged_peer_t *state = xyz_tagged_state(peer);
+    if (peer->awaits_credit) {
+        peer->awaits_credit = false;
+        xyz_peer_answered(peer);
     }
     if (!state->is_enqueued && state->sends.first != NULL) {
         state->is_enqueued = true;
         state->waiter.resume = resume_sends;
-        xyz_lane_enqueue(state->peer, &state->waiter);
+        xyz_lane_enqueue(peer, &state->waiter);
     }
 }
 
@@ -140,7 +141,7 @@ void xyz_tagged_send(xyz_peer_t *peer, xyz_send_t *send)
     send->sent = 0;
     send->id = 0;
     xyz_list_append(&state->sends, &send->queued);
-    push_sends(state);
+    push_sends(peer);
 }
 
 /* Takes a message back out of the rank's own store, unless a receive has it. */
@@ -161,7 +162,7 @@ bool xyz_tagged_cancel_send(xyz_send_t *send)
     send->cancel_wanted = true;
     if (send->state == XYZ_SEND_QUEUED) {
         xyz_list_remove(&xyz_tagged_state(peer)->sends, &send->queued);
-        push_sends(xyz_tagged_state(peer));
+        push_sends(peer);
     } else if (is_asked && !xyz_peer_is_self(peer)) {
         ask_to_cancel(send);
         return false;
@@ -194,14 +195,14 @@ void xyz_tagged_on_credit(xyz_peer_t *peer, unsigned kind, const void *data, siz
     xyz_message_head(peer, &credit, sizeof(credit), data, length);
     state->credit += credit.bytes;
     state->is_full = credit.is_full;
-    push_sends(state);
+    push_sends(peer);
 }
 
 void xyz_tagged_end_sends(xyz_peer_t *peer)
 {
     const xyz_ids_t *ids = &peer->engine->ids;
     xyz_tagged_state(peer)->at_once = 0;
-    push_sends(xyz_tagged_state(peer));
+    push_sends(peer);
     for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_SEND, id)) != 0;) {
         xyz_send_t *send = xyz_ids_find(ids, XYZ_ID_SEND, id);
         if (send->peer == peer && send->state == XYZ_SEND_AWAITING) {

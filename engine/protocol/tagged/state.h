@@ -75,8 +75,6 @@ typedef struct xyz_tagged_peer {
     uint16_t received;      /* of the eager message whose fragments are coming */
     xyz_receive_t *receive; /* it goes to one of these two */
     xyz_arrival_t *arrival;
-    xyz_node_t told;
-    xyz_peer_t *peer;
 } xyz_tagged_peer_t;
 
 _Static_assert(XYZ_EAGER_MAX - 1 <= UINT16_MAX, "a part of an eager message must fit `received`");
@@ -93,8 +91,8 @@ typedef struct xyz_tagged {
     xyz_matcher_t matcher;
     xyz_index_t by_send; /* stored messages that their senders can cancel */
     size_t stored_bytes;
-    size_t allowance; /* unexpected_limit, and what the store has grown by since it was full */
-    xyz_queue_t told_full;
+    size_t allowance;   /* unexpected_limit, and what the store has grown by since it was full */
+    bool has_told_full; /* some sender */
 
     /* See withheld.c. */
     xyz_list_t withheld;
@@ -172,7 +170,7 @@ xyz_arrival_t *xyz_store_find_send(const xyz_peer_t *peer, xyz_id_t send);
 /* Puts a withheld message out of reach of its sender's cancel, and counts its payload as stored. */
 void xyz_store_admit(xyz_arrival_t *arrival);
 
-void xyz_store_send_credit(xyz_tagged_peer_t *state);
+void xyz_store_send_credit(xyz_peer_t *peer);
 
 /* Lets the senders that were told of a full store send eagerly again. */
 void xyz_store_reopen(xyz_tagged_t *tagged);

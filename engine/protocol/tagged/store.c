@@ -5,20 +5,25 @@
 
 #include <stdlib.h>
 
-void xyz_store_send_credit(xyz_tagged_peer_t *state)
+void xyz_store_send_credit(xyz_peer_t *peer)
 {
+    xyz_tagged_peer_t *state = xyz_tagged_state(peer);
     xyz_credit_t credit = {(uint32_t)state->owed, state->told_full};
     state->owed = 0;
-    xyz_lane_post(state->peer, XYZ_KIND_CREDIT, &credit, sizeof(credit));
+    xyz_lane_post(peer, XYZ_KIND_CREDIT, &credit, sizeof(credit));
 }
 
 void xyz_store_reopen(xyz_tagged_t *tagged)
 {
-    while (tagged->told_full.first != NULL) {
-        xyz_tagged_peer_t *state =
-            XYZ_OWNER(xyz_queue_pop(&tagged->told_full), xyz_tagged_peer_t, told);
-        state->told_full = false;
-        xyz_store_send_credit(state);
+    if (!tagged->has_told_full) {
+        return;
+    }
+    tagged->has_told_full = false;
+    XYZ_EACH_IN_MAP (xyz_peer_t, peer, &tagged->part.engine->peers) {
+        if (xyz_tagged_state(peer) != NULL && xyz_tagged_state(peer)->told_full) {
+            xyz_tagged_state(peer)->told_full = false;
+            xyz_store_send_credit(peer);
+        }
     }
 }
 
@@ -59,8 +64,8 @@ xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head)
     count_payload(arrival);
     if (tagged->stored_bytes > tagged->allowance && !xyz_tagged_state(peer)->told_full) {
         xyz_tagged_state(peer)->told_full = true;
-        xyz_queue_push(&tagged->told_full, &xyz_tagged_state(peer)->told);
-        xyz_store_send_credit(xyz_tagged_state(peer));
+        tagged->has_told_full = true;
+        xyz_store_send_credit(peer);
     }
     return arrival;
 }

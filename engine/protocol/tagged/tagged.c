@@ -23,12 +23,13 @@ static void describe_queues(const xyz_matcher_t *matcher, FILE *out)
     fputc('\n', out);
 }
 
-static void describe_sends(const xyz_tagged_peer_t *state, FILE *out)
+static void describe_sends(const xyz_peer_t *peer, FILE *out)
 {
-    const xyz_ids_t *ids = &state->peer->engine->ids;
+    const xyz_tagged_peer_t *state = xyz_tagged_state(peer);
+    const xyz_ids_t *ids = &peer->engine->ids;
     size_t awaiting = 0;
     for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_SEND, id)) != 0;) {
-        awaiting += ((const xyz_send_t *)xyz_ids_find(ids, XYZ_ID_SEND, id))->peer == state->peer;
+        awaiting += ((const xyz_send_t *)xyz_ids_find(ids, XYZ_ID_SEND, id))->peer == peer;
     }
     fprintf(out, "; %zu sends queued, %zu awaiting their receive%s", xyz_list_length(&state->sends),
             awaiting, state->is_full ? ", its store is full" : "");
@@ -39,7 +40,7 @@ static void describe(xyz_part_t *part, const xyz_peer_t *peer, FILE *out)
     if (peer == NULL) {
         describe_queues(&xyz_tagged_of(part->engine)->matcher, out);
     } else if (xyz_tagged_state(peer) != NULL) {
-        describe_sends(xyz_tagged_state(peer), out);
+        describe_sends(peer, out);
     }
 }
 
