@@ -71,6 +71,7 @@ CHECK_ON_REQUEST(a_spawned_rank_dies_in_a_send)
         fflush(stdout);
         MPI_Ssend(&rank, 1, MPI_INT, 0, 0, child);
     }
+    sleep(3); /* so that the child is the only one to have died */
     _exit(0);
 }
 

@@ -24,6 +24,7 @@ bool xyz_endpoint_on_connection(xyz_path_t *path, const xyz_connection_t *connec
         xyz_endpoint_enter(endpoint, endpoint->after_draining,
                            "the card has let go of its packets");
         xyz_flow_rewind(flow);
+        flow->ack_now = !flow->peer->is_released; /* which is no reason to connect again */
     }
     return !flow->closed && !flow->is_leaving && !endpoint->is_resting;
 }

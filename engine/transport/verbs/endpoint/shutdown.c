@@ -12,16 +12,22 @@ static bool wants_answers(const xyz_endpoint_t *endpoint)
            endpoint->connection->rail->port.gid.fabric == XYZ_IWARP;
 }
 
+static void say_goodbye_by_hello(xyz_endpoint_t *endpoint)
+{
+    const xyz_path_t *path = xyz_endpoint_path(endpoint);
+    if (path->route.rail.control_qp != 0 && path->rail->address->control_qp != 0) {
+        xyz_slots_call(&endpoint->all->slots, path, (xyz_call_t){.is_goodbye = true});
+    }
+}
+
 static void say_goodbye(xyz_endpoint_t *endpoint, uint64_t now)
 {
     xyz_flow_t *flow = &endpoint->flow;
     bool needs_answer = wants_answers(endpoint);
-    if (now >= endpoint->next_hello && endpoint->next_hello != 0 &&
-        xyz_endpoint_path(endpoint)->route.rail.control_qp != 0) {
-        xyz_slots_call(&endpoint->all->slots, xyz_endpoint_path(endpoint),
-                       (xyz_call_t){.is_goodbye = true});
-    }
     if (now >= endpoint->next_hello) {
+        if (endpoint->next_hello != 0) {
+            say_goodbye_by_hello(endpoint);
+        }
         endpoint->next_hello = now + XYZ_GOODBYE_HELLO_MS;
     }
     if (endpoint->state == XYZ_CONNECTED && flow->said_goodbye) {
@@ -54,6 +60,10 @@ static bool has_delivered(xyz_endpoint_t *endpoint, uint64_t now, bool *is_linge
     }
     if (!flow->is_leaving) {
         xyz_endpoint_note(endpoint, "this rank is finalizing");
+    }
+    if (endpoint->is_resting && !endpoint->has_left) { /* it is not worth a connection */
+        say_goodbye_by_hello(endpoint);
+        endpoint->has_left = true;
     }
     flow->is_leaving = true;
     flow->is_plain = endpoint->watch.is_suspect = false;

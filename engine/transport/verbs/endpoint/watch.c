@@ -319,7 +319,7 @@ static void tick_idle(xyz_endpoint_t *endpoint)
 {
     xyz_flow_t *flow = &endpoint->flow;
     bool may_rest = flow->peer->is_released && !endpoint->is_resting && !flow->is_leaving &&
-                    endpoint->state == XYZ_CONNECTED;
+                    endpoint->transport != XYZ_TRANSPORT_UD;
     if (!may_rest && !may_park(endpoint)) {
         return;
     }
