@@ -21,7 +21,7 @@ libmca_common_xyz_la_LIBADD = libengine.la -lopen-pal $(OMPI_LIBS)
 
 # Nor are these, so that a job which starts MPI again gets no newer ones than its library.
 component_ldflags = -module -avoid-version -Wl,-z,nodelete $(OMPI_LDFLAGS) $(own_rpath)
-component_LTLIBRARIES = mca_btl_xyz.la mca_mtl_xyz.la
+component_LTLIBRARIES = mca_btl_xyz.la mca_mtl_xyz.la mca_osc_xyz.la
 mca_btl_xyz_la_SOURCES = $(btl_sources)
 mca_btl_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_btl_xyz_la_LDFLAGS = $(component_ldflags)
@@ -30,6 +30,10 @@ mca_mtl_xyz_la_SOURCES = $(mtl_sources)
 mca_mtl_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_mtl_xyz_la_LDFLAGS = $(component_ldflags)
 mca_mtl_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
+mca_osc_xyz_la_SOURCES = $(osc_sources)
+mca_osc_xyz_la_CPPFLAGS = $(ompi_cppflags)
+mca_osc_xyz_la_LDFLAGS = $(component_ldflags)
+mca_osc_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
 
 tool_PROGRAMS = xyz-info
 xyz_info_SOURCES = tools/info.h tools/launcher.c tools/main.c tools/node.c tools/output.c \

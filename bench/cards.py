@@ -72,7 +72,7 @@ def check(report: Report, hosts: list[str], transports: list[str]) -> None:
         for transport in transports:
             words = [*choice, "--mca", "btl_xyz_transports", transport, "--bind-to", "none"]
             words += ["--mca", "btl_xyz_report", "json", "--oversubscribe"]
-            words += ["env", "CHECKS_THREADS=1", "CHECKS_NO_DYNAMIC_WINDOWS=1", f"{BUILD}/checks"]
+            words += ["env", "CHECKS_THREADS=1", f"{BUILD}/checks"]
             report.step(f"every byte over {name} on {transport}", hosts, 2, *words, *CHECKS.split())
 
 

@@ -51,7 +51,4 @@ int mca_btl_xyz_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_e
 /* False once Open MPI knows the peer to be dead: it then ends, and reuses, the requests itself. */
 bool mca_btl_xyz_may_call_back(struct mca_btl_base_endpoint_t *endpoint);
 
-/* workarounds/osc_rdma_livelock.c; call it under the engine's lock. */
-void mca_btl_xyz_watch_for_livelock(const xyz_peer_t *peer, const xyz_atomic_request_t *request);
-
 #endif

@@ -16,7 +16,7 @@ static int open_component(void)
     return OPAL_SUCCESS;
 }
 
-/* Under the MTL, the BTL is what carries one-sided communication. */
+/* Under the MTL it runs too, for a job that asks for osc/rdma. */
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads, (void)mpi_threads;

@@ -6,26 +6,13 @@
 
 mca_btl_xyz_module_t mca_btl_xyz;
 
-/* Whether a BTL that might take a peer off our hands, such as tcp, is running too. */
-static bool has_alternative(void)
-{
-    mca_btl_base_selected_module_t *other;
-    OPAL_LIST_FOREACH (other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
-        const char *name = other->btl_component->btl_version.mca_component_name;
-        if (strcmp(name, "xyz") != 0 && strcmp(name, "self") != 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static int add_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_t **procs,
                      struct mca_btl_base_endpoint_t **endpoints, struct opal_bitmap_t *reachable)
 {
     (void)btl;
     xyz_engine_t *engine = mca_btl_xyz.engine;
-    bool is_optional = has_alternative() && engine->config.may_fall_back;
-    mca_common_xyz_check_ports(has_alternative());
+    bool is_optional = mca_common_xyz_has_other_btl() && engine->config.may_fall_back;
+    mca_common_xyz_check_ports(mca_common_xyz_has_other_btl());
     if (!mca_btl_xyz.has_patched_pml) {
         mca_btl_xyz.has_patched_pml = true;
         mca_common_xyz_take_bsend_init();

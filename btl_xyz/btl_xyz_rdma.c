@@ -171,7 +171,6 @@ static int start_atomic(caller_t caller, uint64_t remote_address, const handle_t
                                     .width = width};
     atomic->result = caller.local_address;
     xyz_lock(mca_btl_xyz.engine);
-    mca_btl_xyz_watch_for_livelock(mca_btl_xyz_peer(caller.endpoint), &request);
     xyz_atomic_start(mca_btl_xyz_peer(caller.endpoint), atomic, request);
     xyz_unlock(mca_btl_xyz.engine);
     return OPAL_SUCCESS;

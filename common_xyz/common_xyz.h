@@ -25,6 +25,12 @@ void mca_common_xyz_release(void);
 /* NULL if the engine is not running. */
 xyz_engine_t *mca_common_xyz_engine(void);
 
+/* Whether a rank that xyz cannot reach would have no other way. */
+bool mca_common_xyz_carries_all(void);
+
+/* Whether a BTL that might take a peer off our hands, such as tcp, is running too. */
+bool mca_common_xyz_has_other_btl(void);
+
 /* Once the PML is chosen, warns if it is not one that uses the component that was named. */
 void mca_common_xyz_expect_pml(void);
 

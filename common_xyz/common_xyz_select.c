@@ -2,6 +2,7 @@
 #include "common_xyz/common_xyz_private.h"
 #include "opal/mca/base/mca_base_var.h"
 #include "opal/mca/base/mca_base_var_group.h"
+#include "opal/mca/btl/base/base.h"
 #include "opal/util/argv.h"
 
 bool mca_common_xyz_is_listed(const char *list)
@@ -40,21 +41,33 @@ static bool pml_has_won(const char *name)
     return mca_base_var_group_find("ompi", "pml", name) >= 0;
 }
 
-/* Under the MTL, a BTL that is named still has its use: it carries one-sided communication. */
+bool mca_common_xyz_has_other_btl(void)
+{
+    mca_btl_base_selected_module_t *other;
+    OPAL_LIST_FOREACH (other, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
+        const char *name = other->btl_component->btl_version.mca_component_name;
+        if (strcmp(name, "xyz") != 0 && strcmp(name, "self") != 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool mca_common_xyz_carries_all(void)
+{
+    return mca_common_xyz_engine()->parts[XYZ_PART_TAGGED] != NULL
+               ? pml_has_won("cm")
+               : pml_has_won("ob1") && !mca_common_xyz_has_other_btl();
+}
+
 static void warn_if_unused(void)
 {
     const xyz_engine_t *engine = mca_common_xyz_engine();
-    const char *btls = mca_common_xyz_selection("btl");
-    bool as_btl = mca_common_xyz_is_listed(btls);
     bool as_mtl = mca_common_xyz_is_named("ompi", "mtl");
-    if (!(as_mtl && pml_has_won("cm") && engine != NULL &&
-          engine->parts[XYZ_PART_TAGGED] != NULL)) {
-        if (as_mtl || !pml_has_won("ob1")) {
-            MCA_COMMON_XYZ_TELL(XYZ_WARNING, "another pml", as_mtl ? "mtl" : "btl",
-                                as_mtl ? "cm" : "ob1");
-        }
-    } else if (!as_btl && btls != NULL && btls[0] != '\0' && btls[0] != '^') {
-        MCA_COMMON_XYZ_TELL(XYZ_WARNING, "no btl", btls, btls);
+    if (as_mtl ? !pml_has_won("cm") || engine == NULL || engine->parts[XYZ_PART_TAGGED] == NULL
+               : !pml_has_won("ob1")) {
+        MCA_COMMON_XYZ_TELL(XYZ_WARNING, "another pml", as_mtl ? "mtl" : "btl",
+                            as_mtl ? "cm" : "ob1");
     }
 }
 

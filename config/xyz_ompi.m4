@@ -35,11 +35,11 @@ AC_DEFUN([XYZ_INSTALLED_HEADERS], [
 AS_IF([test ! -f "$xyz_incdir/openmpi/opal_config.h"],
     [AC_MSG_ERROR([this Open MPI has no internal headers. Install libopenmpi-dev (Debian), or give --with-ompi-source=FOLDER with the source of version $xyz_version.])])
 OMPI_CPPFLAGS="-isystem $xyz_incdir -isystem $xyz_incdir/openmpi"
+dnl Open MPI leaves out some headers that its others include; ours are found only if they are missing.
+OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common_xyz/compat/missing"
 OMPI_LDFLAGS="$OMPI_LDFLAGS -Wl,-z,defs"
 OMPI_LIBS=-lhwloc
 AS_CASE([$xyz_version], [5.*], [
-    dnl 5.0 leaves out two headers that its others include; ours are found only if they are missing.
-    OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common_xyz/compat/missing"
     OMPI_CPPFLAGS="$OMPI_CPPFLAGS $(pkg-config --cflags pmix 2>/dev/null | sed 's/-I/-isystem /g')"
     OMPI_LIBS="$OMPI_LIBS $(pkg-config --libs pmix 2>/dev/null || echo -lpmix)"])
 ])

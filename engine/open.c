@@ -85,6 +85,7 @@ xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *conf
     }
     xyz_copy_open(engine);
     xyz_atomic_open(engine);
+    xyz_rma_open(engine);
     xyz_transports_text(engine->address.transports, transports);
     XYZ_LOG(engine, XYZ_LOG_START, "transports: %s; RDMA: %s", transports,
             engine->address.port_text);

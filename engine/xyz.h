@@ -3,6 +3,7 @@
 #ifndef XYZ_H
 #define XYZ_H
 
+#include "engine/base/shared_file.h"
 #include "engine/base/strided.h"
 #include "engine/base/system.h"
 #include "engine/core/atomic.h"
@@ -11,6 +12,7 @@
 #include "engine/core/progress.h"
 #include "engine/core/sleep.h"
 #include "engine/core/transfer.h"
+#include "engine/protocol/rma/rma.h"
 #include "engine/protocol/tagged/inline.h"
 #include "engine/transport/verbs/verbs.h"
 

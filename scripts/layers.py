@@ -19,10 +19,16 @@ LAYERS = [
     [f"{VERBS}/connect", f"{VERBS}/reliable"],
     [f"{VERBS}/endpoint"],
     [f"{VERBS}/rdma"],
-    [VERBS, "engine/transport/shm", "engine/transport/self", "engine/protocol/tagged"],
+    [
+        VERBS,
+        "engine/transport/shm",
+        "engine/transport/self",
+        "engine/protocol/tagged",
+        "engine/protocol/rma",
+    ],
     ["engine"],
     ["common_xyz"],
-    ["btl_xyz", "mtl_xyz", "tools"],
+    ["btl_xyz", "mtl_xyz", "osc_xyz", "tools"],
 ]
 LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer}
 

@@ -8,6 +8,13 @@
 #include "ompi/communicator/communicator.h"
 #include "ompi/mca/mtl/mtl.h"
 #include "ompi/message/message.h"
+#include "ompi/runtime/mpiruntime.h"
+
+/* Whether the program's own calls are over. */
+static inline bool mca_common_xyz_is_finalizing(void)
+{
+    return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
+}
 
 #if OMPI_MAJOR_VERSION >= 5
 
@@ -55,14 +62,12 @@ static inline bool mca_common_xyz_keeps_communicators(void)
 
 #else
 
-#include "ompi/runtime/mpiruntime.h"
-
 #define MCA_COMMON_XYZ_MTL_FLAGS 0
 
 /* MPI_Finalize frees them whoever holds them, and a freed receive may complete after that. */
 static inline bool mca_common_xyz_keeps_communicators(void)
 {
-    return ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
+    return !mca_common_xyz_is_finalizing();
 }
 
 #define MCA_COMMON_XYZ_MTL_INIT(name, start) \
@@ -80,6 +85,8 @@ static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
 #endif
 
 #if defined(OPAL_ENABLE_FT_MPI) && OPAL_ENABLE_FT_MPI
+
+#define MCA_COMMON_XYZ_ERR_DEAD_RANK MPI_ERR_PROC_FAILED
 
 static inline bool mca_common_xyz_tolerates_faults(void)
 {
@@ -104,6 +111,8 @@ static inline const opal_proc_t *mca_common_xyz_dead_rank(int index)
 }
 
 #else
+
+#define MCA_COMMON_XYZ_ERR_DEAD_RANK MPI_ERR_OTHER
 
 static inline bool mca_common_xyz_tolerates_faults(void)
 {

@@ -16,6 +16,7 @@ typedef enum {
     XYZ_ID_LEASE,
     XYZ_ID_KERNEL_LEASE,
     XYZ_ID_SEND,
+    XYZ_ID_QUERY,
 } xyz_id_type_t;
 
 typedef struct {

@@ -2,8 +2,8 @@
 
 #include "engine/base/memcheck.h"
 
-void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
-                     unsigned access, xyz_peer_t *user)
+void xyz_region_open_keyless(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
+                             unsigned access, xyz_peer_t *user)
 {
     *region = (xyz_region_t){
         .handle = {.id = xyz_id_add(engine, XYZ_ID_REGION, region),
@@ -20,7 +20,12 @@ void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffe
     if (user == NULL && (access & XYZ_ACCESS_REMOTE_WRITE)) { /* a put may come at any time */
         xyz_memcheck_define(buffer->base, buffer->length);
     }
-    if (buffer->layout != NULL || !(access & XYZ_ACCESS_REMOTE_READ)) {
+}
+
+void xyz_region_add_keys(xyz_engine_t *engine, xyz_region_t *region, xyz_peer_t *user)
+{
+    if (region->keyed_by != NULL || region->buffer.layout != NULL ||
+        !(region->access & XYZ_ACCESS_REMOTE_READ)) {
         return;
     }
     XYZ_EACH_PART (part, engine) {
@@ -29,6 +34,13 @@ void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffe
             return;
         }
     }
+}
+
+void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
+                     unsigned access, xyz_peer_t *user)
+{
+    xyz_region_open_keyless(engine, region, buffer, access, user);
+    xyz_region_add_keys(engine, region, user);
 }
 
 void xyz_region_close(xyz_engine_t *engine, xyz_region_t *region)

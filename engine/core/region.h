@@ -36,6 +36,12 @@ typedef struct xyz_region {
 /* `user` is the one peer that will get the handle, or NULL for any. */
 void xyz_region_open(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
                      unsigned access, xyz_peer_t *user);
+
+/* The same in two steps. The second does nothing once the handle has keys. */
+void xyz_region_open_keyless(xyz_engine_t *engine, xyz_region_t *region, const xyz_buffer_t *buffer,
+                             unsigned access, xyz_peer_t *user);
+void xyz_region_add_keys(xyz_engine_t *engine, xyz_region_t *region, xyz_peer_t *user);
+
 void xyz_region_close(xyz_engine_t *engine, xyz_region_t *region);
 
 /* The region that a peer's request names. Ends the job unless the request is in bounds and allowed.

@@ -21,6 +21,7 @@ typedef enum {
     XYZ_PART_COPY,
     XYZ_PART_ATOMIC,
     XYZ_PART_RDMA,
+    XYZ_PART_RMA,
     XYZ_PARTS,
 } xyz_part_id_t;
 

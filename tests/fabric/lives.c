@@ -274,18 +274,15 @@ TEST(a_sleeping_rank_is_woken_by_traffic)
     }
 }
 
-TEST(a_peer_of_another_job_gets_a_connection_and_may_be_disconnected_without_a_word)
+TEST(a_peer_of_another_job_may_take_datagrams_and_once_released_die_without_a_word)
 {
     world.is_spawned[1] = true;
     cluster_open("01", "all", "all", "max_qps 0;path_timeout 1");
-    world.job_ranks = 1000;
-    world_kill(0);
-    cluster_start(0, 0, "max_qps 0;path_timeout 1");
-    world.job_ranks = 0;
     post_message(0, 1, 10);
     settle();
     pass_time(20);
-    assert_true(counters(0)->srq_peers == 1 && counters(0)->ud_bytes == 0);
+    assert_true(counters(0)->srq_peers == 0 && counters(0)->ud_bytes != 0);
+    xyz_peers_set_released(world.engines[0], 2, true);
     world_kill(1);
     pass_time(3000);
 }

@@ -49,6 +49,10 @@ void verify_at(const char *file, int line, const void *data, size_t length, uint
 uint64_t next_random(uint64_t *state);
 size_t random_size(uint64_t *state, unsigned max_bits); /* even over the orders of magnitude */
 
+/* Draws a committed datatype of that element, whose elements do not overlap and lie within its
+ * extent from 0 on. */
+MPI_Datatype draw_type(uint64_t *state, MPI_Datatype element);
+
 long setting(const char *variable); /* a number from the environment */
 
 void *allocate(size_t length); /* zeroed */

@@ -1,49 +1,7 @@
 /* One-sided communication. */
-#include "checks.h"
+#include "window.h"
 
 #define GROUP "windows"
-
-enum { CREATED, ALLOCATED, DYNAMIC };
-#define FLAVOURS (getenv("CHECKS_NO_DYNAMIC_WINDOWS") != NULL ? DYNAMIC : DYNAMIC + 1)
-
-typedef struct {
-    MPI_Win win;
-    char *base;
-    int flavour;
-    MPI_Aint *starts; /* each rank's displacement of its byte 0 */
-} window_t;
-
-static window_t open_window(int flavour, size_t size)
-{
-    window_t window = {.flavour = flavour, .starts = allocate((size_t)ranks * sizeof(MPI_Aint))};
-    if (flavour == ALLOCATED) {
-        MPI_Win_allocate((MPI_Aint)size, 1, MPI_INFO_NULL, WORLD, &window.base, &window.win);
-        memset(window.base, 0, size);
-    } else if (flavour == CREATED) {
-        window.base = allocate(size);
-        MPI_Win_create(window.base, (MPI_Aint)size, 1, MPI_INFO_NULL, WORLD, &window.win);
-    } else {
-        window.base = allocate(size);
-        MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window.win);
-        MPI_Win_attach(window.win, window.base, (MPI_Aint)size);
-        MPI_Get_address(window.base, &window.starts[rank]);
-    }
-    MPI_Allgather(MPI_IN_PLACE, 0, MPI_AINT, window.starts, 1, MPI_AINT, WORLD);
-    return window;
-}
-
-static void close_window(window_t *window)
-{
-    MPI_Barrier(WORLD);
-    if (window->flavour == DYNAMIC) {
-        MPI_Win_detach(window->win, window->base);
-    }
-    MPI_Win_free(&window->win);
-    if (window->flavour != ALLOCATED) {
-        free(window->base);
-    }
-    free(window->starts);
-}
 
 static void put_and_get_back(window_t *window, size_t length, size_t offset)
 {
@@ -211,13 +169,6 @@ CHECK(an_exclusive_lock_excludes)
     }
     MPI_Barrier(WORLD);
     EXPECT(rank != 0 || *(int *)window.base == 20 * repeats * ranks);
-    close_window(&window);
-}
-
-CHECK_ON_REQUEST(a_dynamic_window)
-{
-    window_t window = open_window(DYNAMIC, MIB);
-    put_and_get_back(&window, MIB - 1, 0);
     close_window(&window);
 }
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .harness import BUILD, CHECKS, COMPONENTS, FULL, OMPI_BUILDS, SERIES, TOP, launcher
 from .harness import PREFIX, checks, reports_in, run, on, the_one_message
-from .test_mpi import across_nodes
+from .test_mpi import groups
 
 DEBIAN13 = BUILD / "debian13"
 ROUTES = ["quickstart", "package", "git", "tarball"]
@@ -168,8 +168,7 @@ def test_the_general_path_alone_passes_the_same_checks():
         run("make", "-j2", "install", cwd=folder)
         assert "send_blocking_fast" not in run("nm", f"{folder}/lib/openmpi/mca_mtl_xyz.so")
         for component in COMPONENTS:
-            names, env = across_nodes(component)
-            reports = checks(component, names, 4, env=env, before=sourcing(Path(folder)))
+            reports = checks(component, groups(component), 4, before=sourcing(Path(folder)))
             assert all(report["shm_bytes"] and report["srq_bytes"] for report in reports)
 
 

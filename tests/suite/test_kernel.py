@@ -12,7 +12,7 @@ from . import harness
 from .harness import BUILD, CHECKS, COMPONENTS, FULL, MIB, TOP, checks, launcher, run, on
 from .harness import the_one_message
 from .test_info import survey
-from .test_mpi import across_nodes
+from .test_mpi import groups
 from .test_network import STREAM, on_both
 from .test_verbs import PLAIN_USER
 
@@ -154,13 +154,12 @@ def test_the_device_may_be_removed_under_a_running_job():
 
 @on("kernel-pair", COMPONENTS if FULL else ["btl"])
 def test_all_checks_pass_for_a_plain_user(component):
-    names, env = across_nodes(component)
     agent = {"OMPI_MCA_orte_launch_agent": " ".join([*PLAIN_USER, "orted"]), "SHELL": "/bin/sh"}
     with loaded():
         reports = checks(
             component,
-            names if FULL else "messages",
-            env={**env, **agent},
+            groups(component) if FULL else "messages",
+            env=agent,
             before=PLAIN_USER,
             **PAIR,
         )
@@ -173,10 +172,11 @@ def test_all_checks_pass_for_a_plain_user(component):
 
 @on("kernel-pair", COMPONENTS, when=FULL)
 def test_all_checks_pass_with_the_module_on_one_node(component):
-    names, env = across_nodes(component)
     with loaded(both=False):
         reports = checks(
-            component, names, env=env, transports="shm,ud" if component == "btl" else "auto"
+            component,
+            groups(component),
+            transports="shm,ud" if component == "btl" else "auto",
         )
     assert not any(report["kernel_bytes"] + report["kernel_faults"] for report in reports)
     assert all(

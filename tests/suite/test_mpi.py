@@ -6,16 +6,11 @@ from .harness import CHECKS, the_one_message
 
 EVERYWHERE = "host guest two-guests"
 LONG = "host guest" if FULL and SERIES == "4.1" else "host"  # for those that take a guest minutes
-GROUPS = "messages datatypes matching windows memory"
+GROUPS = "messages datatypes matching windows epochs memory"
 
 
 def groups(component):
     return GROUPS + (" strict" if component == "mtl" else "")
-
-
-def across_nodes(component):
-    """The checks and their environment. Open MPI 4.1 cannot have dynamic windows there."""
-    return groups(component), {"CHECKS_NO_DYNAMIC_WINDOWS": 1} if SERIES == "4.1" else {}
 
 
 @on("guest", COMPONENTS, [2, 3] if FULL else [2])
@@ -26,19 +21,11 @@ def test_all_checks_pass(component, ranks):
 
 @on("two-guests", COMPONENTS if FULL else ["mtl"])
 def test_two_nodes_use_shared_memory_inside_and_verbs_between(component):
-    names, env = across_nodes(component)
-    reports = checks(component, names, 4, env=env)
+    reports = checks(component, groups(component), 4)
     assert [report["host"] for report in reports] == ["node0", "node0", "node1", "node1"]
     for report in reports:
         assert (report["shm_peers"], report["srq_peers"], report["queue_pairs"]) == (1, 2, 2)
         assert min(report[key] for key in ("shm_bytes", "srq_bytes", "rdma_bytes")) > 0
-
-
-@on("two-guests", when=FULL and SERIES == "4.1")
-def test_open_mpis_deadlock_on_dynamic_windows_is_named_with_a_way_round():
-    output = run(*launcher("btl"), CHECKS, "a_dynamic_window", fails=True)
-    assert "--mca osc pt2pt" in the_one_message(output)
-    checks("btl", "a_dynamic_window", env={"OMPI_MCA_osc": "pt2pt"})
 
 
 @on(LONG, COMPONENTS, [256, "64k"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .harness import CHECKS, COMPONENTS, FULL, MIB, SERIES, checks, launcher, run, on
 from .harness import the_one_message
-from .test_mpi import across_nodes, groups
+from .test_mpi import groups
 from .test_transports import peers
 from .test_verbs import locked
 
@@ -81,9 +81,8 @@ def test_a_card_with_no_datagrams_is_called_through_rdma_cm():
 
 @on("two-guests", COMPONENTS if FULL else ["btl"], when=OLD)
 def test_all_checks_pass_on_iwarp_with_no_parameter(component):
-    names, env = across_nodes(component)
     with fabric(port(1, kind="siw")):
-        reports = checks(component, names if FULL else "messages", 4 if FULL else 2, env=env)
+        reports = checks(component, groups(component) if FULL else "messages", 4 if FULL else 2)
     for report in reports:
         assert "iWARP" in report["port"] and set(peers(report)) == {"rc"}
         assert report["rdma_bytes"] > 0 and report["broken_connections"] == 0
@@ -108,11 +107,12 @@ def test_on_iwarp_a_rank_that_computes_is_alive_and_a_broken_connection_is_made_
 
 @on("two-guests", SOME, when=OLD)
 def test_all_checks_pass_on_datagrams_with_loss_doubling_and_reordering(component):
-    names, env = across_nodes(component)
     netem = "tc qdisc add dev eth1 root netem loss 5% duplicate 5% delay 1ms reorder 5%;"
     with fabric(port(1) + netem):
         reports = checks(
-            component, names if FULL else "all_reach_all one_exchange", env=env, transports="shm,ud"
+            component,
+            groups(component) if FULL else "all_reach_all one_exchange",
+            transports="shm,ud",
         )
     for report in reports:
         assert peers(report) == {"ud": 1} and min(

@@ -108,7 +108,12 @@ def advice_for_the_mtl(site, *more):
 @on("host")
 def test_the_mtl_says_what_to_add_to_a_sites_setting():
     assert advice_for_the_mtl(SITE_DEFAULT) == "--mca pml cm"
-    assert advice_for_the_mtl("btl = self,vader\n") == "--mca btl xyz,self,vader"
+
+
+@on("host")
+def test_the_mtl_carries_one_sided_whatever_the_btls():
+    reports = checks("mtl", "puts_and_gets_of_all_sizes_land", env={"OMPI_MCA_btl": "self"})
+    assert all(report["cma_bytes"] > 1 << 19 for report in reports)
 
 
 @on("host", [("btl", "ob1"), ("mtl", "cm")])

@@ -5,7 +5,7 @@ import re
 
 from .harness import CHECKS, COMPONENTS, FULL, SOFT, reports_in, run, on, the_one_message
 from .test_info import INFO
-from .test_mpi import across_nodes
+from .test_mpi import groups
 from .test_network import STREAM
 
 
@@ -21,15 +21,13 @@ def srun(component, *words, flags="--mpi=pmix -N 2 -n 4", fails=False, **env):
 
 @on("slurm", COMPONENTS)
 def test_all_checks_pass_with_parameters_from_the_environment(component):
-    names, env = across_nodes(component)
     output = srun(
         component,
         CHECKS,
-        *names.split(),
+        *groups(component).split(),
         report="json",
         transports="shm,rc",
         CHECKS_SCRATCH="/run",
-        **env,
     )
     reports = reports_in(output)
     assert [report["host"] for report in reports] == ["soft0", "soft0", "soft1", "soft1"]

@@ -5,12 +5,11 @@ import tempfile
 from pathlib import Path
 
 from .harness import CHECKS, COMPONENTS, FULL, MIB, checks, launcher, run, on, the_one_message
-from .test_mpi import across_nodes
+from .test_mpi import groups
 
 
 def all_checks(component, ranks=4, env=None, **parameters):
-    names, more = across_nodes(component)
-    return checks(component, names, ranks, env={**more, **(env or {})}, **parameters)
+    return checks(component, groups(component), ranks, env=env, **parameters)
 
 
 def peers(report):

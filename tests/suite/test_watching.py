@@ -9,7 +9,7 @@ from pathlib import Path
 from . import harness
 from .harness import CHECKS, COMPONENTS, FULL, MIB, SERIES, TOP, checks, launcher, run, on
 from .harness import the_one_message
-from .test_mpi import across_nodes
+from .test_mpi import groups
 
 OLD = SERIES == "4.1"
 
@@ -17,8 +17,8 @@ OLD = SERIES == "4.1"
 @on("host soft", COMPONENTS)
 @on("guest", ["mtl"], when=FULL and OLD)
 def test_a_rank_that_waits_may_sleep(component):
-    names, env = across_nodes(component) if harness.BED != "guest" else ("all_reach_all", {})
-    reports = checks(component, f"a_rank_waits_for_a_late_one {names}", env=env, wait="sleep")
+    names = groups(component) if harness.BED != "guest" else "all_reach_all"
+    reports = checks(component, f"a_rank_waits_for_a_late_one {names}", wait="sleep")
     assert reports[1]["sleeps"] >= 3
 
 

@@ -1,22 +1,18 @@
 #include "engine/transport/shm/segment.h"
 
+#include "engine/base/shared_file.h"
 #include "engine/base/system.h"
 #include "engine/transport/shm/fd_server.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
-
-#define LABEL_FORMAT "xyz-%016" PRIx64
 
 bool xyz_segment_populate(void *start, size_t length)
 {
@@ -33,42 +29,20 @@ void xyz_segment_wipe(void *start, size_t length)
     }
 }
 
-static xyz_segment_t *map(int fd, size_t size)
-{
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    return memory != MAP_FAILED ? memory : NULL;
-}
-
-/* Growing a file past `ulimit -f` raises SIGXFSZ, and a memfd is a file. */
-static bool fits_file_limit(size_t size)
-{
-    struct rlimit limit;
-    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
-}
-
 xyz_segment_t *xyz_segment_create(unsigned ring_count, xyz_shm_address_t *address)
 {
-    while (ring_count != 0 && !fits_file_limit(xyz_segment_size(ring_count))) {
+    while (ring_count != 0 && !xyz_fits_file_limit(xyz_segment_size(ring_count))) {
         ring_count--;
     }
     size_t size = xyz_segment_size(ring_count);
-    if (!fits_file_limit(size)) {
-        errno = EFBIG;
-        return NULL;
-    }
-
-    char name[32];
     *address = (xyz_shm_address_t){.label = xyz_random(), .secret = xyz_random(), .pid = getpid()};
-    snprintf(name, sizeof(name), LABEL_FORMAT, address->label);
-    address->fd = memfd_create(name, MFD_CLOEXEC);
+    address->fd = xyz_shared_file_create(address->label, size);
     if (address->fd < 0) {
         return NULL;
     }
-    xyz_segment_t *segment = NULL;
-    if (fchmod(address->fd, 0600) == 0 && ftruncate(address->fd, (off_t)size) == 0 &&
-        fallocate(address->fd, 0, 0, (off_t)xyz_segment_size(0)) == 0) {
-        segment = map(address->fd, size);
-    }
+    xyz_segment_t *segment = fallocate(address->fd, 0, 0, (off_t)xyz_segment_size(0)) == 0
+                                 ? xyz_shared_file_map(address->fd, size)
+                                 : NULL;
     if (segment == NULL) {
         int error = errno;
         close(address->fd);
@@ -86,23 +60,9 @@ xyz_segment_t *xyz_segment_create(unsigned ring_count, xyz_shm_address_t *addres
     return segment;
 }
 
-static int open_through_proc(const xyz_shm_address_t *address)
-{
-    char path[64];
-    char label[32];
-    char target[128] = "";
-    snprintf(path, sizeof(path), "/proc/%d/fd/%d", address->pid, address->fd);
-    snprintf(label, sizeof(label), LABEL_FORMAT, address->label);
-    /* In another PID namespace the path is some other process's file: look before opening. */
-    if (readlink(path, target, sizeof(target) - 1) < 0 || strstr(target, label) == NULL) {
-        return -1;
-    }
-    return open(path, O_RDWR | O_CLOEXEC);
-}
-
 xyz_segment_t *xyz_segment_attach(const xyz_shm_address_t *address, const char *job_folder)
 {
-    int fd = open_through_proc(address);
+    int fd = xyz_shared_file_open(address->pid, address->fd, address->label);
     if (fd < 0) {
         fd = xyz_fd_server_ask(address, job_folder);
     }
@@ -111,7 +71,7 @@ xyz_segment_t *xyz_segment_attach(const xyz_shm_address_t *address, const char *
     }
     struct stat file;
     bool whole = fstat(fd, &file) == 0 && (size_t)file.st_size >= xyz_segment_size(0);
-    xyz_segment_t *segment = whole ? map(fd, (size_t)file.st_size) : NULL;
+    xyz_segment_t *segment = whole ? xyz_shared_file_map(fd, (size_t)file.st_size) : NULL;
     close(fd);
     if (segment != NULL && (segment->secret != address->secret ||
                             xyz_segment_size(segment->ring_count) != (size_t)file.st_size)) {

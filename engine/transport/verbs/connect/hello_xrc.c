@@ -55,16 +55,6 @@ static struct ibv_qp *make_target(xyz_service_t *service, const xyz_hello_t *hel
     return target;
 }
 
-static struct ibv_qp *open_target(const xyz_rail_t *rail, uint32_t number)
-{
-    struct ibv_qp_open_attr wanted = {.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD |
-                                                   IBV_QP_OPEN_ATTR_TYPE,
-                                      .qp_num = number,
-                                      .xrcd = rail->domain,
-                                      .qp_type = IBV_QPT_XRC_RECV};
-    return ibv_open_qp(rail->context, &wanted);
-}
-
 /* The answer names the target that we hold, or none. */
 static void join(xyz_service_t *service, const xyz_hello_t *hello)
 {
@@ -83,7 +73,7 @@ static void join(xyz_service_t *service, const xyz_hello_t *hello)
     }
     if (request->held == NULL) {
         request->is_maker = hello->target == 0;
-        request->held = hello->target != 0 ? open_target(rail, hello->target)
+        request->held = hello->target != 0 ? xyz_qp_open_target(rail, hello->target)
                                            : make_target(service, hello, &error);
     }
     xyz_control_send(service, &hello->route,

@@ -77,6 +77,7 @@ void xyz_request_connect(xyz_service_t *service, xyz_connection_request_t *reque
         return;
     }
     const char *fault = error != 0 ? "the queue pair cannot be connected" : NULL;
+    connection->remote_qp = other.qp;
     request->connection = NULL;
     request->is_ready = true;
     xyz_service_tell(service, route,

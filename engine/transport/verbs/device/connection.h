@@ -30,6 +30,7 @@ typedef struct xyz_connection {
     bool has_taken_place; /* in the budget: its slot had none before */
     uint64_t place;
     struct ibv_qp *qp;
+    uint32_t remote_qp; /* if it was made by hellos */
 
     uint32_t posted;               /* work requests, ever */
     uint32_t completed;            /* how many are known to have left the send queue */

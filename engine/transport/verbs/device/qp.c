@@ -68,3 +68,13 @@ int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, uint32_t own_psn,
                          IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                              IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }
+
+struct ibv_qp *xyz_qp_open_target(const xyz_rail_t *rail, uint32_t number)
+{
+    struct ibv_qp_open_attr wanted = {.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD |
+                                                   IBV_QP_OPEN_ATTR_TYPE,
+                                      .qp_num = number,
+                                      .xrcd = rail->domain,
+                                      .qp_type = IBV_QPT_XRC_RECV};
+    return ibv_open_qp(rail->context, &wanted);
+}

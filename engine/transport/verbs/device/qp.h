@@ -25,4 +25,7 @@ int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, uint32_t own_psn,
                    const struct ibv_ah_attr *address, const xyz_rail_address_t *port,
                    xyz_end_t other);
 
+/* A handle on an XRC target that another rank may have made; NULL if it is gone. */
+struct ibv_qp *xyz_qp_open_target(const xyz_rail_t *rail, uint32_t number);
+
 #endif

@@ -25,6 +25,7 @@ typedef struct {
     xyz_pin_t *pin;
     xyz_id_t lease; /* the owner's id for the key, if it is a leased one */
     uint32_t remote_key;
+    xyz_stop_t stop; /* once it has been posted as a write */
 } piece_t;
 
 /* Of a transfer: `issued` bytes have been given to pieces, `pieces` of which are under way, and
@@ -44,6 +45,9 @@ static void end_piece(xyz_endpoint_t *endpoint, piece_t *piece, bool moved)
         xyz_lane_post(transfer->peer, XYZ_KIND_KEY_RETURN, &piece->lease, sizeof(piece->lease));
     }
     if (!moved) {
+        if (piece->stop.is_set) {
+            xyz_lane_post(transfer->peer, XYZ_KIND_STOP, &piece->stop, sizeof(piece->stop));
+        }
         if (wants_pieces(transfer)) {
             xyz_queue_remove(&endpoint->transfers, &transfer->waiter.node);
         }
@@ -81,6 +85,7 @@ static void post_requests(piece_t *piece, xyz_connection_t *connection)
 
     /* A write completes when the other card has it; reading a byte back proves it is in memory. */
     if (transfer->is_put) {
+        piece->stop = xyz_stop_for(piece->path, connection);
         write.opcode = IBV_WR_RDMA_WRITE;
         write.next = &read;
         read.sg_list = &scratch;
@@ -323,6 +328,7 @@ bool xyz_rdma_open(xyz_rdma_t *rdma, xyz_engine_t *engine, xyz_network_t *networ
         [XYZ_OWN_KIND(XYZ_KIND_KEY_REQUEST)] = xyz_lease_on_request,
         [XYZ_OWN_KIND(XYZ_KIND_KEY_REPLY)] = on_key_reply,
         [XYZ_OWN_KIND(XYZ_KIND_KEY_RETURN)] = xyz_lease_on_return,
+        [XYZ_OWN_KIND(XYZ_KIND_STOP)] = xyz_rdma_on_stop,
     };
     *rdma = (xyz_rdma_t){.part = {.patience = patience, .end_peer = end_peer},
                          .network = network,

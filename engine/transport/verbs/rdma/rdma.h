@@ -14,6 +14,7 @@ enum {
     XYZ_KIND_KEY_REQUEST = XYZ_FIRST_KIND(XYZ_PART_RDMA),
     XYZ_KIND_KEY_REPLY,
     XYZ_KIND_KEY_RETURN,
+    XYZ_KIND_STOP, /* see stop.c */
 };
 
 #define XYZ_KERNEL_RAIL XYZ_RAILS /* in a request: the key is for the kernel module */
@@ -55,6 +56,19 @@ static inline xyz_rdma_t *xyz_rdma_of(const xyz_engine_t *engine)
 {
     return XYZ_OWNER(engine->parts[XYZ_PART_RDMA], xyz_rdma_t, part);
 }
+
+/* stop.c. Names a connection, as its other end knows it. */
+typedef struct {
+    uint32_t epoch;
+    uint32_t xrc_target; /* or 0 */
+    uint8_t here;
+    uint8_t there;
+    uint16_t is_set;
+} xyz_stop_t;
+XYZ_WIRE_SIZE(xyz_stop_t, 12);
+
+xyz_stop_t xyz_stop_for(const xyz_path_t *path, const xyz_connection_t *connection);
+void xyz_rdma_on_stop(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 
 /* rdma.c. False if the module is named and cannot be used; the host has then been told. Close it
  * in either case, before the connections. */
