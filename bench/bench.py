@@ -19,14 +19,29 @@ Figure = tuple[str, int]
 Results = dict[Figure, list[Round]]
 
 SIZES = [8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20, 4 << 20]
+DICE = random.Random(1)  # sizes that suit no buffer: one from each factor of 4 or 5, up to 4 MiB
+DRAWN = [
+    8,
+    *(DICE.randrange(int(12 * 4.13**step), int(12 * 4.13 ** (step + 1))) for step in range(9)),
+]
+CALLS = [
+    (call, size)
+    for call in ("put", "get", "accumulate", "fence")
+    for size in (8, 4 << 10, 64 << 10, 1 << 20)
+]
 SETS: dict[str, list[Figure]] = {
+    "touched": [(f"{kind}-touched", size) for kind in ("latency", "exchange") for size in DRAWN],
     "grid": [(kind, size) for kind in ("latency", "stream") for size in SIZES],
-    "touched": [(f"{kind}-touched", size) for kind in ("latency", "stream") for size in SIZES],
+    "patterns": [("face", 8 << 10), ("face", 72 << 10)]
+    + [(f"{kind}-touched", size) for kind in ("probed", "persistent") for size in (8, 3000)],
+    "created": [(f"rma-{call}", size) for call, size in [*CALLS, ("fetch", 8)]],
+    "allocated": [(f"rma-{call}-allocated", size) for call, size in [*CALLS, ("fetch", 8)]],
+    "overlap": [("peer-waits", 1 << 20), ("peer-computes", 1 << 20)],
     "other": [("strided", 1 << 20), ("strided-blocks", 1 << 20), ("threaded", 8)],
     "collectives": [
         (kind, size)
         for kind in ("allreduce", "bcast", "alltoall")
-        for size in (8, 4 << 10, 1 << 20)
+        for size in (8, 8 << 10, 1 << 20)
     ],
     "depth": [(kind, depth) for kind in ("posted", "unexpected") for depth in (10, 10000)],
 }
@@ -37,7 +52,7 @@ def label(figure: Figure) -> str:
     kind, size = figure
     if figure in SETS["depth"]:
         return f"{kind} {size}"
-    power = min((size.bit_length() - 1) // 10, 2)
+    power = min(((size & -size).bit_length() - 1) // 10, 2)
     return f"{kind} {size >> 10 * power} {('B', 'KiB', 'MiB')[power]}"
 
 
@@ -81,29 +96,31 @@ def summarize(
 def means(points: dict[str, Ratio]) -> dict[str, float]:
     return {
         name: geometric_mean(points[label(figure)].ratio for figure in SETS[name])
-        for name in ("grid", "touched")
+        for name in ("touched", "grid", "patterns", "created", "allocated")
         if all(label(figure) in points for figure in SETS[name])
     }
 
 
 def show(title: str, points: dict[str, Ratio]) -> None:
-    print(f"\n{title}\n{'':24}{'xyz ns':>10}{'peer ns':>10}  ratio  interval    pairs  best peer")
+    print(f"\n{title}\n{'':32}{'xyz ns':>10}{'peer ns':>10}  ratio  interval    pairs  best peer")
     for name, p in points.items():
         print(
-            f"{name:24}{p.time:10.0f}{p.peer_time:10.0f}  {p.ratio:5.2f}  "
+            f"{name:32}{p.time:10.0f}{p.peer_time:10.0f}  {p.ratio:5.2f}  "
             f"{p.low:4.2f}-{p.high:4.2f}  {p.pairs:6}  {p.peer}{'  SLOWER' if p.low > 1 else ''}"
         )
     for name, mean in means(points).items():
-        print(f"{'mean of ' + name:44}  {mean:5.2f}")
+        print(f"{'mean of ' + name:52}  {mean:5.2f}")
     for kind in "posted", "unexpected":
         if f"{kind} 10" in points and f"{kind} 10000" in points:
             growth = points[f"{kind} 10000"].time / points[f"{kind} 10"].time
-            print(f"{kind + ' 10000 over 10':44}  {growth:5.2f}")
+            print(f"{kind + ' 10000 over 10':52}  {growth:5.2f}")
 
 
 def report(everyone: list[Contender], results: Results, least: int, output: Path) -> None:
     rounds = [samples for each in results.values() for samples in each]
     document: dict[str, object] = {"contenders": [each.name for each in everyone]}
+    document["cpu"] = cpu = contenders.describe_cpu()
+    print(cpu)
     output.mkdir(parents=True, exist_ok=True)
     for where in PLACEMENTS:
         series = summarize(everyone, results, where, least)
@@ -122,7 +139,7 @@ def report(everyone: list[Contender], results: Results, least: int, output: Path
                 for title, points in series.items()
             },
         }
-        grid = [label(figure) for figure in SETS["grid"]]
+        grid = [label(figure) for figure in SETS["touched"] + SETS["grid"]]
         on_grid = {t: {k: p[k] for k in grid if k in p} for t, p in series.items()}
         import plot  # here, since quickstart and check-cards use this file without matplotlib
 
@@ -132,7 +149,7 @@ def report(everyone: list[Contender], results: Results, least: int, output: Path
 
 
 def read_figures(words: list[str]) -> list[Figure]:
-    kinds = {kind for figures in SETS.values() for kind, _ in figures}
+    kinds = {"stream-touched"} | {kind for figures in SETS.values() for kind, _ in figures}
     figures = []
     for word in words:
         kind, _, size = word.partition(":")
@@ -153,7 +170,7 @@ def main() -> None:
     add = parser.add_argument
     add("figures", nargs="*", default=list(SETS), help=f"{', '.join(SETS)} or KIND:BYTES")
     add("--prefix", type=Path, help="where xyz is installed (default: a fresh build)")
-    add("--peer", type=Path, action="append", default=[], help="another Open MPI's prefix")
+    add("--peer", type=Path, action="append", default=[], help="the prefix of another MPI")
     add("--pairs", type=int, default=15, help="paired rounds that each ratio needs (15)")
     add("--placement", choices=PLACEMENTS, action="append", help="go on until this one has them")
     add("--milliseconds", type=int, default=6, help="length of one round (6)")

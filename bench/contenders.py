@@ -1,23 +1,26 @@
 """Finds the MPI transports to compare, and keeps each one running and asleep between figures."""
 
 import os
+import re
+import shlex
 import shutil
 import socket
 import subprocess
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 SOURCE = Path(__file__).with_name("measure.c")
 ENVIRONMENT = {**os.environ, "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self".split()
-UCX_SHM = "-x UCX_TLS=sm,self".split()
+UCX_SHM = "-x UCX_TLS=sm,self --mca osc ucx,sm".split()
 UCX_VERBS = "-x UCX_TLS=rc_v,ud_v,self -x UCX_UD_VERBS_ETH_DGID_CHECK=n".split()
 
 
 @dataclass
 class Contender:
     name: str
-    compiler: str
+    compiler: str  # a command, with any flags that must follow the source
     launch: list[str]
     family: str  # "xyz", "stock" for Open MPI's own shared memory, or "other"
 
@@ -42,7 +45,7 @@ def open_mpi_peers(folder: str, verbs: bool) -> list[Contender]:
     if not version:
         raise SystemExit(f"bench: there is no Open MPI in {folder}.")
     launch = [f"{folder}/mpirun", "-n", "2", "--bind-to", "core"]
-    compiler = f"{folder}/mpicc"
+    compiler = shlex.quote(f"{folder}/mpicc")
     own = "vader" if version.startswith("4") else "sm"
     peers = []
     if not verbs:
@@ -54,6 +57,39 @@ def open_mpi_peers(folder: str, verbs: bool) -> list[Contender]:
         flags = UCX + (UCX_VERBS if verbs else UCX_SHM)
         peers.append(Contender(f"UCX {number}", compiler, launch + flags, "other"))
     return peers
+
+
+def describe_cpu() -> str:
+    lines = [line.partition(":") for line in output_of("lscpu").splitlines()]
+    wanted = "Model name", "CPU family", "Model", "L2 cache", "L3 cache"
+    return "; ".join(f"{key}: {value.strip()}" for key, _, value in lines if key in wanted)
+
+
+def hydra_peer(prefix: Path, others: list[Path]) -> Contender:
+    """MPICH, MVAPICH or Intel MPI. The last has MPICH's binary interface, and may lack headers."""
+    headers = [each for each in [prefix, *others] if (each / "include/mpi_proto.h").exists()]
+    headers += [prefix] * (prefix / "include/mpi.h").exists()
+    if not headers or not (prefix / "bin/mpiexec.hydra").exists():
+        raise SystemExit(f"bench: {prefix} has no MPI, or needs MPICH as another --peer.")
+    library = f"{prefix}/lib"
+    compiler = shlex.join(
+        ["cc", f"-I{headers[0]}/include", f"{library}/libmpi.so.12", f"-Wl,-rpath,{library}"]
+    )
+    launch = [
+        "env",
+        f"I_MPI_ROOT={prefix}",
+        "I_MPI_FABRICS=shm",
+        "UCX_TLS=sm,self",
+        f"LD_LIBRARY_PATH={library}",
+    ]
+    launch += [f"{prefix}/bin/mpiexec.hydra", *"-launcher fork -localhost localhost -n 2".split()]
+    about = output_of(f"{prefix}/bin/mpichversion") or output_of(*launch[:6], "--version")
+    name = re.search(r"MVAPICH|MPICH|Intel", about)
+    version = re.search(r"\d+\.\d+", about)
+    launch += ["-bind-to", "core"] * ("Intel" not in about)
+    return Contender(
+        f"{name[0]} {version[0]}" if name and version else prefix.name, compiler, launch, "other"
+    )
 
 
 def find(prefix: Path | None, other_prefixes: list[Path], verbs: bool) -> list[Contender]:
@@ -68,10 +104,15 @@ def find(prefix: Path | None, other_prefixes: list[Path], verbs: bool) -> list[C
         flags = f"-n 2 --bind-to core --mca {component} xyz --mca pml {pml}".split()
         launch = [*finding, mpirun, *flags]
         launch += ["--mca", "btl_xyz_transports", "srq"] if verbs else []
-        contenders.append(Contender(f"{component}/xyz", f"{folder}/mpicc", launch, "xyz"))
+        contenders.append(
+            Contender(f"{component}/xyz", shlex.quote(f"{folder}/mpicc"), launch, "xyz")
+        )
     contenders += open_mpi_peers(folder, verbs)
     for other in other_prefixes:
-        contenders += open_mpi_peers(f"{other}/bin", verbs)
+        if (other / "bin/ompi_info").exists():
+            contenders += open_mpi_peers(f"{other}/bin", verbs)
+        else:
+            contenders.append(hydra_peer(other, other_prefixes))
     if shutil.which("mpirun.mpich") and shutil.which("mpicc.mpich") and not verbs:
         version = output_of("mpirun.mpich", "--version").partition("Version:")[2].split()[0]
         launch = "mpirun.mpich -n 2 -bind-to core".split()
@@ -80,10 +121,10 @@ def find(prefix: Path | None, other_prefixes: list[Path], verbs: bool) -> list[C
 
 
 def compile_for(contender: Contender, folder: Path, source: Path = SOURCE) -> Path:
-    program = folder / contender.compiler.replace("/", "_")
+    program = folder / f"program-{zlib.crc32(contender.compiler.encode()):x}"
     if not program.exists():
-        command = [contender.compiler, "-O2", "-w", "-D_GNU_SOURCE", str(source)]
-        command += ["-o", str(program)]
+        compiler, *flags = shlex.split(contender.compiler)
+        command = [compiler, "-O2", "-w", "-D_GNU_SOURCE", str(source), *flags, "-o", str(program)]
         subprocess.run(command, check=True, env={"OMPI_CC": "cc", **os.environ})
     return program
 

@@ -33,6 +33,8 @@ static size_t size;
 static int count;
 static MPI_Datatype type;
 static bool touch;
+static MPI_Win window;
+static const char *call; /* of a one-sided figure */
 
 static void need(bool condition, const char *what)
 {
@@ -99,8 +101,8 @@ static int stream(int round)
 {
     MPI_Request requests[WINDOW];
     size_t step = touch ? (size + 63) / 64 * 64 : 0;
-    int window = step * WINDOW > BUFFER ? (int)(BUFFER / step) : WINDOW;
-    for (int i = 0; i < window; i++) {
+    int messages = step * WINDOW > BUFFER ? (int)(BUFFER / step) : WINDOW;
+    for (int i = 0; i < messages; i++) {
         if (rank == 0) {
             produce(out + (size_t)i * step, round);
             MPI_Isend(out + (size_t)i * step, count, type, 1, 0, WORLD, &requests[i]);
@@ -108,16 +110,78 @@ static int stream(int round)
             MPI_Irecv(in + (size_t)i * step, count, type, 0, 0, WORLD, &requests[i]);
         }
     }
-    MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
+    MPI_Waitall(messages, requests, MPI_STATUSES_IGNORE);
     if (rank == 0) {
         MPI_Recv(in, 4, MPI_BYTE, 1, 1, WORLD, MPI_STATUS_IGNORE);
     } else {
-        for (int i = 0; touch && i < window; i++) {
+        for (int i = 0; touch && i < messages; i++) {
             consume(in + (size_t)i * step);
         }
         MPI_Send(out, 4, MPI_BYTE, 0, 1, WORLD);
     }
-    return window;
+    return messages;
+}
+
+static int exchange(int round)
+{
+    MPI_Request requests[2];
+    produce(out, round);
+    MPI_Irecv(in, count, type, 1 - rank, 0, WORLD, &requests[0]);
+    MPI_Isend(out, count, type, 1 - rank, 0, WORLD, &requests[1]);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    consume(in);
+    return 1;
+}
+
+static int probed_ping_pong(int round)
+{
+    MPI_Message message;
+    for (int sender = 0; sender < 2; sender++) {
+        if (rank == sender) {
+            produce(out, round);
+            MPI_Send(out, count, type, 1 - rank, 0, WORLD);
+        } else {
+            MPI_Mprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &message, MPI_STATUS_IGNORE);
+            MPI_Mrecv(in, count, type, &message, MPI_STATUS_IGNORE);
+            consume(in);
+        }
+    }
+    return 2;
+}
+
+static MPI_Request standing[2];
+
+static int persistent_exchange(int round)
+{
+    produce(out, round);
+    MPI_Startall(2, standing);
+    MPI_Waitall(2, standing, MPI_STATUSES_IGNORE);
+    consume(in);
+    return 1;
+}
+
+/* Rank 1 is the target, and waits in MPI. */
+static int one_sided(int round)
+{
+    if (call[0] == 'f' && call[2] == 'n') {
+        produce(out, round);
+        MPI_Put(out, rank == 0 ? count : 0, type, 1, 0, rank == 0 ? count : 0, type, window);
+        MPI_Win_fence(0, window);
+    } else if (rank == 0) {
+        produce(out, round);
+        if (call[0] == 'p') {
+            MPI_Put(out, count, type, 1, 0, count, type, window);
+        } else if (call[0] == 'g') {
+            MPI_Get(in, count, type, 1, 0, count, type, window);
+        } else if (call[0] == 'a') {
+            MPI_Accumulate(out, count / 8, MPI_INT64_T, 1, 0, count / 8, MPI_INT64_T, MPI_SUM,
+                           window);
+        } else {
+            MPI_Fetch_and_op(out, in, MPI_INT64_T, 1, 0, MPI_SUM, window);
+        }
+        MPI_Win_flush(1, window);
+    }
+    return 1;
 }
 
 static int allreduce(int round)
@@ -160,7 +224,9 @@ static double measure(int (*pattern)(int), double nanoseconds)
     for (int round = 0; round < rounds; round++) {
         messages += pattern(round);
     }
-    return (now() - start) / messages;
+    double each = (now() - start) / messages;
+    MPI_Barrier(WORLD); /* in which a one-sided target waits */
+    return each;
 }
 
 /* An 8-byte ping-pong past `size` receives, or messages, that it does not match. */
@@ -201,6 +267,87 @@ static double measure_strided(int block, double nanoseconds)
     return result;
 }
 
+/* The middle of a face of a cube of doubles: two levels of stride. */
+static double measure_face(double nanoseconds)
+{
+    int side = 2;
+    while ((size_t)(side + 1) * (size_t)(side + 1) * sizeof(double) <= size && side < 98) {
+        side++;
+    }
+    MPI_Type_create_subarray(3, (int[]){side + 2, side + 2, side + 2}, (int[]){side, side, 1},
+                             (int[]){1, 1, 1}, MPI_ORDER_C, MPI_DOUBLE, &type);
+    MPI_Type_commit(&type);
+    count = 1;
+    double result = measure(ping_pong, nanoseconds);
+    MPI_Type_free(&type);
+    return result;
+}
+
+static double measure_persistent(double nanoseconds)
+{
+    MPI_Recv_init(in, count, type, 1 - rank, 0, WORLD, &standing[0]);
+    MPI_Send_init(out, count, type, 1 - rank, 0, WORLD, &standing[1]);
+    double result = measure(persistent_exchange, nanoseconds);
+    MPI_Request_free(&standing[0]);
+    MPI_Request_free(&standing[1]);
+    return result;
+}
+
+static double measure_one_sided(const char *kind, double nanoseconds)
+{
+    static MPI_Win windows[2];
+    static bool is_made[2];
+    bool is_allocated = strstr(kind, "allocated") != NULL;
+    bool is_fence = strncmp(kind, "fence", 5) == 0;
+    char *memory;
+    if (!is_made[is_allocated]) {
+        is_made[is_allocated] = true;
+        if (is_allocated) {
+            MPI_Win_allocate(BUFFER, 1, MPI_INFO_NULL, WORLD, &memory, &windows[1]);
+        } else {
+            MPI_Win_create(memory = aligned_alloc(4096, BUFFER), BUFFER, 1, MPI_INFO_NULL, WORLD,
+                           &windows[0]);
+        }
+        memset(memory, 0, BUFFER);
+        MPI_Barrier(WORLD);
+    }
+    window = windows[is_allocated];
+    call = kind;
+    touch = kind[0] != 'g';
+    is_fence ? MPI_Win_fence(0, window) : MPI_Win_lock_all(0, window);
+    double result = measure(one_sided, nanoseconds);
+    is_fence ? MPI_Win_fence(MPI_MODE_NOSUCCEED, window) : MPI_Win_unlock_all(window);
+    MPI_Barrier(WORLD);
+    return result;
+}
+
+/* A send to a posted receive, whose rank waits in MPI or computes for a millisecond more than that
+ * should take. */
+static double measure_overlap(bool computes)
+{
+    double spent = 0;
+    for (int round = 0; round < 8; round++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        if (rank == 1) {
+            MPI_Irecv(in, count, type, 0, 0, WORLD, &request);
+        }
+        memset(out, round, size);
+        MPI_Barrier(WORLD);
+        double start = now();
+        while (now() - start < (rank == 0 ? 1e5 : computes ? 1e6 + (double)size : 0)) {
+        }
+        start = now();
+        rank == 0 ? MPI_Send(out, count, type, 1, 0, WORLD) : MPI_Wait(&request, MPI_STATUS_IGNORE);
+        spent += round != 0 ? now() - start : 0;
+    }
+    return spent / 7;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 static double run(const char *kind, double nanoseconds)
 {
     count = (int)size;
@@ -209,13 +356,24 @@ static double run(const char *kind, double nanoseconds)
     if (strcmp(kind, "posted") == 0 || strcmp(kind, "unexpected") == 0) {
         return measure_at_depth(kind[0] == 'p', nanoseconds);
     }
-    if (strncmp(kind, "strided", 7) == 0) {
+    if (starts_with(kind, "strided")) {
         return measure_strided(strstr(kind, "blocks") != NULL ? 32 : 1, nanoseconds);
     }
-    return measure(strncmp(kind, "stream", 6) == 0  ? stream
-                   : strcmp(kind, "allreduce") == 0 ? allreduce
-                   : strcmp(kind, "bcast") == 0     ? broadcast
-                   : strcmp(kind, "alltoall") == 0  ? alltoall
+    if (starts_with(kind, "rma-")) {
+        return measure_one_sided(kind + 4, nanoseconds);
+    }
+    if (starts_with(kind, "peer-")) {
+        return measure_overlap(strcmp(kind, "peer-computes") == 0);
+    }
+    if (starts_with(kind, "face") || starts_with(kind, "persistent")) {
+        return (kind[0] == 'f' ? measure_face : measure_persistent)(nanoseconds);
+    }
+    return measure(starts_with(kind, "stream")      ? stream
+                   : starts_with(kind, "exchange")  ? exchange
+                   : starts_with(kind, "probed")    ? probed_ping_pong
+                   : starts_with(kind, "allreduce") ? allreduce
+                   : starts_with(kind, "bcast")     ? broadcast
+                   : starts_with(kind, "alltoall")  ? alltoall
                                                     : ping_pong,
                    nanoseconds);
 }
