@@ -72,6 +72,7 @@ xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *conf
     engine->address.wire_version = XYZ_WIRE_VERSION;
     engine->address.node = xyz_node_id(host->node_name);
     engine->address.sleeps = config->sleeps;
+    engine->address.has_helper = config->has_helper;
     snprintf(engine->address.host, sizeof(engine->address.host), "%s", host->node_name);
     for (size_t kind = 0; kind < XYZ_KINDS; kind++) {
         engine->handlers[kind] = refuse_message;

@@ -28,6 +28,9 @@ typedef struct {
     bool is_all_locked;
     bool is_all_unchecked;
     size_t locks;
+    xyz_rma_target_t *last_locked; /* if it may not have its lock yet */
+    pthread_t last_locker;
+    size_t empty_attachments;
     ompi_group_t *started; /* or NULL */
     ompi_group_t *posted;
     uint32_t barriers;

@@ -6,11 +6,6 @@
 typedef mca_osc_xyz_call_t call_t;
 typedef mca_osc_xyz_data_t data_t;
 
-XYZ_INLINE size_t length_of(const data_t *data)
-{
-    return data->count * data->type->super.size;
-}
-
 XYZ_INLINE char *start_of(const data_t *data)
 {
     return data->type != NULL
@@ -21,7 +16,7 @@ XYZ_INLINE char *start_of(const data_t *data)
 XYZ_INLINE bool enter_epoch(mca_osc_xyz_module_t *module, xyz_rma_target_t *target)
 {
     if (module->is_all_locked && target->lock == XYZ_UNLOCKED && !module->is_all_unchecked) {
-        xyz_rma_lock(target, false);
+        xyz_rma_lock(target, XYZ_GUEST);
     }
     module->has_fenced_access = module->is_fenced;
     return target->is_open || module->is_all_locked || module->is_fenced;
@@ -31,8 +26,10 @@ XYZ_INLINE bool enter_epoch(mca_osc_xyz_module_t *module, xyz_rma_target_t *targ
 XYZ_INLINE bool find_length(const call_t *call, size_t *length)
 {
     size_t room = call->count * call->type->super.size;
-    *length = call->origin.type != NULL ? length_of(&call->origin) : room;
-    return *length <= room && (call->result.type == NULL || *length <= length_of(&call->result));
+    size_t given = call->origin.type != NULL ? mca_osc_xyz_length(&call->origin) : room;
+    *length = call->result.type != NULL ? room : given;
+    return given <= room &&
+           (call->result.type == NULL || room <= mca_osc_xyz_length(&call->result));
 }
 
 XYZ_NOINLINE static int start_access(ompi_win_t *win, const call_t *call)
@@ -90,7 +87,7 @@ XYZ_INLINE bool copy_fast(ompi_win_t *win, const data_t *own, int rank, ptrdiff_
         type->super.true_lb != 0) {
         return false;
     }
-    size_t length = length_of(own);
+    size_t length = mca_osc_xyz_length(own);
     size_t offset;
     xyz_lock(module->rma.engine);
     xyz_rma_target_t *target = mca_osc_xyz_target(module, rank);

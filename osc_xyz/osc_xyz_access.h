@@ -33,6 +33,11 @@ typedef struct {
     mca_osc_xyz_data_t destination; /* of that */
 } mca_osc_xyz_staging_t;
 
+XYZ_INLINE size_t mca_osc_xyz_length(const mca_osc_xyz_data_t *data)
+{
+    return data->count * data->type->super.size;
+}
+
 XYZ_INLINE bool mca_osc_xyz_is_contiguous(const ompi_datatype_t *type, size_t count)
 {
     return opal_datatype_is_contiguous_memory_layout(&type->super, (int32_t)xyz_min(count, 2));

@@ -31,6 +31,10 @@ XYZ_INLINE int finish_flush(xyz_rma_target_t *target, xyz_rma_flush_t how)
 {
     uint64_t asked = how != XYZ_RMA_LOCALLY || target->result_bytes != 0 ? target->asked : 0;
     for (unsigned turns = 0; target->answered < asked || target->accesses != 0;) {
+        if (XYZ_UNLIKELY(target->batch_results !=
+                         0)) { /* another thread's, which may be among those */
+            xyz_rma_flush(target, XYZ_RMA_LOCALLY);
+        }
         mca_osc_xyz_wait(target->window->engine, &turns);
     }
     if (XYZ_UNLIKELY(target->has_strayed)) {
@@ -241,12 +245,26 @@ static int await_completes(mca_osc_xyz_module_t *module, int *flag)
     return MPI_SUCCESS;
 }
 
-/* The program may use its own window's memory as soon as it has the lock. */
-static void lock_target(xyz_rma_target_t *target, bool is_exclusive)
+static void acquire(xyz_rma_target_t *target)
 {
-    xyz_rma_lock(target, is_exclusive);
-    for (unsigned turns = 0; target->turns != NULL && !xyz_rma_acquire(target);) {
-        mca_osc_xyz_wait(target->window->engine, &turns);
+    for (unsigned turns = 0; !xyz_rma_acquire(target) && !target->peer->has_ended;) {
+        mca_osc_xyz_wait_for(target, &turns);
+    }
+}
+
+/* The program may use its own window's memory as soon as it has the lock. Other locks wait for
+ * their first access, or for the thread's next lock: programs avoid deadlock by the order of their
+ * locks. */
+static void lock_target(mca_osc_xyz_module_t *module, xyz_rma_target_t *target, xyz_rma_mode_t mode)
+{
+    if (module->last_locked != NULL && pthread_equal(module->last_locker, pthread_self())) {
+        acquire(module->last_locked);
+    }
+    xyz_rma_lock(target, mode);
+    module->last_locked = target->turns == NULL ? target : NULL;
+    module->last_locker = pthread_self();
+    if (target->turns != NULL) {
+        acquire(target);
     }
 }
 
@@ -259,7 +277,7 @@ static int lock(mca_osc_xyz_module_t *module, int type, int rank, int hints)
     target->is_open = true;
     module->locks++;
     if (!(hints & MPI_MODE_NOCHECK)) {
-        lock_target(target, type == MPI_LOCK_EXCLUSIVE);
+        lock_target(module, target, type == MPI_LOCK_EXCLUSIVE ? XYZ_EXCLUSIVE : XYZ_SHARED);
     }
     return MPI_SUCCESS;
 }
@@ -272,6 +290,7 @@ static int unlock(mca_osc_xyz_module_t *module, int rank)
     }
     int error = flush(target, XYZ_RMA_UNLOCK);
     target->is_open = false;
+    module->last_locked = module->last_locked != target ? module->last_locked : NULL;
     module->locks--;
     return error;
 }
@@ -285,7 +304,7 @@ static int lock_all(mca_osc_xyz_module_t *module, int hints)
     module->is_all_locked = true;
     module->is_all_unchecked = hints & MPI_MODE_NOCHECK;
     if (!module->is_all_unchecked) {
-        lock_target(mca_osc_xyz_target(module, (int)module->rma.rank), false);
+        lock_target(module, mca_osc_xyz_target(module, (int)module->rma.rank), XYZ_SHARED);
     }
     return MPI_SUCCESS;
 }
@@ -309,9 +328,8 @@ XYZ_INLINE int flush_one(mca_osc_xyz_module_t *module, int rank, xyz_rma_flush_t
     if (!module->is_all_locked && (module->locks == 0 || !target->is_open)) {
         return MPI_ERR_RMA_SYNC;
     }
-    for (unsigned turns = 0; how == XYZ_RMA_REMOTELY && target->lock == XYZ_LOCK_WANTED &&
-                             target->batch_length == 0 && !xyz_rma_acquire(target);) {
-        mca_osc_xyz_wait_for(target, &turns);
+    if (how == XYZ_RMA_REMOTELY && target->lock == XYZ_LOCK_WANTED && target->batch_length == 0) {
+        acquire(target);
     }
     start_flush(target, how);
     return finish_flush(target, how);

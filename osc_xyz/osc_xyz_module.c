@@ -11,9 +11,10 @@ static int attach(ompi_win_t *win, void *base, size_t size)
         return MPI_ERR_RMA_ATTACH;
     }
     xyz_lock(rma->engine);
-    bool is_attached = xyz_rma_attach(rma, base, size);
+    mca_osc_xyz_module(win)->empty_attachments += size == 0;
+    bool is_attached = size == 0 || xyz_rma_attach(rma, base, size);
     xyz_unlock(rma->engine);
-    return is_attached || size == 0 ? MPI_SUCCESS : MPI_ERR_RMA_ATTACH;
+    return is_attached ? MPI_SUCCESS : MPI_ERR_RMA_ATTACH;
 }
 
 static int detach(ompi_win_t *win, const void *base)
@@ -23,7 +24,12 @@ static int detach(ompi_win_t *win, const void *base)
         return MPI_ERR_RMA_FLAVOR;
     }
     xyz_lock(rma->engine);
+    size_t *empty = &mca_osc_xyz_module(win)->empty_attachments;
     bool is_detached = xyz_rma_detach(rma, base);
+    if (!is_detached && *empty != 0) {
+        --*empty;
+        is_detached = true;
+    }
     xyz_unlock(rma->engine);
     return is_detached ? MPI_SUCCESS : MPI_ERR_ARG;
 }
@@ -43,20 +49,22 @@ static void destroy(mca_osc_xyz_module_t *module)
     free(module);
 }
 
-/* MPI_Finalize frees the windows that the program has left, when no peer may be there any more. */
+/* MPI_Finalize frees the windows that the program has left, when no peer may be there any more.
+ * Those stay until the process ends. */
 static int free_window(ompi_win_t *win)
 {
     mca_osc_xyz_module_t *module = mca_osc_xyz_module(win);
     xyz_engine_t *engine = mca_common_xyz_engine();
-    if (engine == NULL) {
+    if (engine == NULL || mca_common_xyz_is_finalizing()) {
         return MPI_SUCCESS;
     }
-    if (!mca_common_xyz_is_finalizing()) {
-        xyz_lock(engine);
-        mca_osc_xyz_flush_all(module, XYZ_RMA_UNLOCK);
-        mca_osc_xyz_barrier(module);
-        xyz_unlock(engine);
+    xyz_lock(engine);
+    mca_osc_xyz_flush_all(module, XYZ_RMA_UNLOCK);
+    mca_osc_xyz_barrier(module);
+    for (unsigned turns = 0; module->rma.chore.is_queued;) {
+        mca_osc_xyz_wait(engine, &turns);
     }
+    xyz_unlock(engine);
     destroy(module);
     return MPI_SUCCESS;
 }
@@ -74,6 +82,26 @@ static int agree(terms_t *terms, ompi_communicator_t *comm)
     return comm->c_coll->coll_allreduce(MPI_IN_PLACE, terms, sizeof(*terms) / sizeof(uint64_t),
                                         MPI_UINT64_T, MPI_MAX, comm,
                                         comm->c_coll->coll_allreduce_module);
+}
+
+static const char *take_hint(opal_infosubscriber_t *object, const char *key, const char *value)
+{
+    (void)object, (void)key;
+    return value;
+}
+
+/* None changes what xyz does, but MPI_Win_get_info must return them. */
+static void keep_hints(ompi_win_t *win)
+{
+    static char *const hints[][2] = {{"no_locks", "false"},
+                                     {"accumulate_ordering", "rar,raw,war,waw"},
+                                     {"accumulate_ops", "same_op_no_op"},
+                                     {"same_size", "false"},
+                                     {"same_disp_unit", "false"}};
+    for (size_t i = 0; i < XYZ_COUNT(hints); i++) {
+        opal_infosubscribe_subscribe(&win->super, hints[i][0], hints[i][1],
+                                     (opal_key_interest_callback_t *)(void (*)(void))take_hint);
+    }
 }
 
 static void open_own_side(mca_osc_xyz_module_t *module, void *base, size_t size)
@@ -137,6 +165,7 @@ int mca_osc_xyz_open(ompi_win_t *win, void **base, size_t size, int unit, ompi_c
         destroy(module);
         return error != OMPI_SUCCESS ? error : MPI_ERR_NO_MEM;
     }
+    keep_hints(win);
     *model = MPI_WIN_UNIFIED;
     win->w_osc_module = &module->super;
     return OMPI_SUCCESS;

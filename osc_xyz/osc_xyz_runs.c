@@ -39,11 +39,14 @@ static void search_run(void *context, uintptr_t address, size_t block, ptrdiff_t
 {
     search_t *search = context;
     for (size_t i = 0; i < count && search->is_inside; i++, address += (uintptr_t)stride) {
-        if (!xyz_within(address, block, search->region.base, search->region.length)) {
-            search->region = ask(search->target, address).region;
-            search->regions++;
-            search->is_inside =
-                xyz_within(address, block, search->region.base, search->region.length);
+        const xyz_handle_t *region = &search->region;
+        for (uint64_t at = address; at < address + block && search->is_inside;
+             at = region->base + region->length) {
+            if (!xyz_within(at, 1, region->base, region->length)) {
+                search->region = ask(search->target, at).region;
+                search->regions++;
+                search->is_inside = xyz_within(at, 1, region->base, region->length);
+            }
         }
     }
 }
@@ -130,7 +133,7 @@ static void note_address(void *context, uintptr_t address, size_t block, ptrdiff
 }
 
 /* A padded pair is not a block of its datatype, so the address of each is looked up. */
-static void issue_pairs(issuer_t *issuer, const opal_datatype_t *type, size_t length)
+static void issue_pairs(issuer_t *issuer, const opal_datatype_t *type, size_t from, size_t to)
 {
     mca_common_xyz_bookmark_t bookmark = {0};
     uintptr_t base = issuer->run->offset;
@@ -138,7 +141,7 @@ static void issue_pairs(issuer_t *issuer, const opal_datatype_t *type, size_t le
     uintptr_t first = 0;
     uintptr_t stride = 0;
     size_t count = 0;
-    for (size_t at = 0; at < length; at += size, count++) {
+    for (size_t at = from; at < to; at += size, count++) {
         uintptr_t address = 0;
         mca_common_xyz_walk(type, base, at, 1, &bookmark, note_address, &address);
         if (count > 1 && address != first + count * stride) {
@@ -151,17 +154,31 @@ static void issue_pairs(issuer_t *issuer, const opal_datatype_t *type, size_t le
     issue_run(issuer, first, size, (ptrdiff_t)stride, count);
 }
 
+XYZ_INLINE void issue_part(issuer_t *issuer, const mca_osc_xyz_call_t *call, size_t from, size_t to)
+{
+    const opal_datatype_t *type = &call->type->super;
+    uint64_t base = issuer->run->offset;
+    if (XYZ_UNLIKELY(issuer->run->action.is_pair)) {
+        issue_pairs(issuer, type, from, to);
+    } else if (XYZ_LIKELY(mca_osc_xyz_is_contiguous(call->type, call->count))) {
+        issue_run(issuer, base + (uint64_t)type->true_lb + from, to - from, 0, 1);
+    } else {
+        mca_common_xyz_walk(type, base, from, to - from, &(mca_common_xyz_bookmark_t){0}, issue_run,
+                            issuer);
+    }
+    issuer->run->offset = base;
+}
+
 void mca_osc_xyz_issue(xyz_rma_target_t *target, const mca_osc_xyz_call_t *call, size_t length,
                        xyz_rma_run_t *run)
 {
-    const opal_datatype_t *type = &call->type->super;
     issuer_t issuer = {target, run};
-    if (XYZ_UNLIKELY(run->action.is_pair)) {
-        issue_pairs(&issuer, type, length);
-    } else if (XYZ_LIKELY(mca_osc_xyz_is_contiguous(call->type, call->count))) {
-        issue_run(&issuer, run->offset + (uint64_t)type->true_lb, length, 0, 1);
-    } else {
-        mca_common_xyz_walk(type, run->offset, 0, length, &(mca_common_xyz_bookmark_t){0},
-                            issue_run, &issuer);
+    size_t given = call->origin.type != NULL ? mca_osc_xyz_length(&call->origin) : length;
+    if (XYZ_LIKELY(given != 0)) {
+        issue_part(&issuer, call, 0, given);
+    }
+    if (XYZ_UNLIKELY(given < length)) { /* a fetch returns the rest of the target's buffer too */
+        run->action.operation = XYZ_RMA_NO_OP;
+        issue_part(&issuer, call, given, length);
     }
 }

@@ -65,7 +65,7 @@ mca_osc_xyz_staging_t *mca_osc_xyz_stage(xyz_engine_t *engine, const mca_osc_xyz
     run->access = &staging->access;
     if (length != 0 && !mca_osc_xyz_is_plain(&call->origin)) {
         run->data = staging->data = xyz_alloc(engine, length);
-        convert(engine, &call->origin, staging->data, length, true);
+        convert(engine, &call->origin, staging->data, mca_osc_xyz_length(&call->origin), true);
     }
     if (length != 0 && !mca_osc_xyz_is_plain(&call->result)) {
         run->result = staging->result = xyz_alloc(engine, length);

@@ -14,7 +14,6 @@ typedef enum {
     XYZ_ID_ATOMIC,
     XYZ_ID_PIECE,
     XYZ_ID_LEASE,
-    XYZ_ID_KERNEL_LEASE,
     XYZ_ID_SEND,
     XYZ_ID_QUERY,
 } xyz_id_type_t;

@@ -161,8 +161,9 @@ static bool read_rendezvous(xyz_config_t *config, char *text)
 static bool read_single_copy(xyz_config_t *config, char *text)
 {
     int index = WORD_INDEX(text, "off", "on", "0", "1", "false", "true", "no", "yes");
-    config->single_copy = index % 2 == 1;
-    return index >= 0;
+    config->always_single_copy = WORD_INDEX(text, "always") == 0;
+    config->single_copy = index % 2 == 1 || config->always_single_copy;
+    return index >= 0 || config->always_single_copy;
 }
 
 static bool read_eager_limit(xyz_config_t *config, char *text)
@@ -311,8 +312,10 @@ const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS] = {
      "How large messages cross the network: by the kernel module's shared connections (kernel), by "
      "RDMA from registered memory (user), or in pieces through send buffers (copy)",
      "auto, kernel, user or copy", read_rendezvous},
-    {"single_copy", "on", 4, "Move large messages on a node by cross-memory attach", "on or off",
-     read_single_copy},
+    {"single_copy", "on", 4,
+     "Move large messages on a node by cross-memory attach; with on, where that is found to be "
+     "faster",
+     "on, off or always", read_single_copy},
     {"eager_limit", "32k", 4, "Messages up to this size are sent without waiting for the receiver",
      "a size from 256 to 64k", read_eager_limit},
     {"unexpected_limit", "64m", 5,

@@ -53,6 +53,7 @@ typedef struct {
     bool may_fall_back;
     bool sleeps;
     bool has_helper;
+    bool always_single_copy;
     int dump_signal; /* or 0 */
     unsigned verbose;
     xyz_report_t report;

@@ -27,7 +27,8 @@ static xyz_resume_t stream(xyz_peer_t *peer, xyz_message_t message, xyz_buffer_t
         return XYZ_NEEDS_HOST;
     }
     for (unsigned sent = 0; rest.length != 0; sent++) {
-        message.body = xyz_buffer_part(&rest, 0, xyz_min(rest.length, peer->fragment));
+        message.body =
+            xyz_buffer_part(&rest, 0, xyz_min(rest.length, xyz_fragment_for(peer, rest.length)));
         if (sent == FRAGMENTS_PER_TURN || !peer->send(peer, &message)) {
             return sent != 0 ? XYZ_YIELDED : XYZ_LANE_FULL;
         }

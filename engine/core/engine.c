@@ -114,6 +114,7 @@ bool xyz_lock_pause(xyz_engine_t *engine)
 {
     bool is_helper = engine->is_serving;
     if (is_helper) {
+        engine->helper_is_away = true;
         xyz_helper_unlock(engine);
     } else {
         xyz_unlock_only(engine);
@@ -125,10 +126,12 @@ void xyz_lock_resume(xyz_engine_t *engine, bool is_helper)
 {
     if (!is_helper) {
         xyz_lock(engine);
+        return;
     }
-    while (is_helper && !xyz_helper_try_lock(engine)) {
+    while (!xyz_helper_try_lock(engine)) {
         sched_yield();
     }
+    engine->helper_is_away = false;
 }
 
 void xyz_run_errands(xyz_engine_t *engine)

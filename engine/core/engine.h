@@ -50,11 +50,12 @@ typedef struct xyz_errand {
 struct xyz_engine {
     atomic_bool locked;
     atomic_bool helper_wants;
-    atomic_bool has_polled; /* since the helper last looked */
-    bool is_helper_armed;   /* it will look by itself, or there is none */
-    bool polling;           /* some thread is delivering messages */
-    atomic_bool completing; /* a hint that a completion is running, and may be our caller */
-    bool is_serving;        /* the helper has the lock, so the host must not be called */
+    atomic_bool helper_is_away; /* in the middle of a poll, between a pause and its resume */
+    atomic_bool has_polled;     /* since the helper last looked */
+    bool is_helper_armed;       /* it will look by itself, or there is none */
+    bool polling;               /* some thread is delivering messages */
+    atomic_bool completing;     /* a hint that a completion is running, and may be our caller */
+    bool is_serving;            /* the helper has the lock, so the host must not be called */
     xyz_queue_t completions;
     xyz_queue_t waiting_peers; /* those with work queued behind a full lane */
     xyz_queue_t chores;

@@ -43,7 +43,8 @@ static unsigned nap_longer(xyz_helper_t *helper)
 
 static bool must_leave(const xyz_engine_t *engine)
 {
-    return atomic_load(&engine->locked) || (*engine->helper_word & XYZ_HELPER_STOPPED);
+    return atomic_load(&engine->locked) || !xyz_engine_can_serve(engine) ||
+           (*engine->helper_word & XYZ_HELPER_STOPPED);
 }
 
 static void serve(xyz_helper_t *helper)

@@ -27,6 +27,18 @@ XYZ_NOINLINE static unsigned run_chores(xyz_engine_t *engine)
     return events;
 }
 
+/* It would never find the lock free for as long as its fence takes. */
+XYZ_RARE static void let_helper_return(xyz_engine_t *engine)
+{
+    if (engine->helper_is_away) {
+        xyz_unlock_only(engine);
+        while (engine->helper_is_away) {
+            sched_yield();
+        }
+        xyz_lock(engine);
+    }
+}
+
 XYZ_INLINE unsigned poll_parts(xyz_engine_t *engine)
 {
     unsigned events = 0;
@@ -42,6 +54,8 @@ XYZ_INLINE unsigned poll_parts(xyz_engine_t *engine)
             events += xyz_lanes_resume(engine);
         }
         engine->polling = false;
+    } else {
+        let_helper_return(engine);
     }
     return events;
 }
@@ -93,15 +107,18 @@ static void start_holding(xyz_engine_t *engine)
     }
 }
 
+/* While `polling` is set, a handler of the host's is running, unlocked. */
+bool xyz_engine_can_serve(const xyz_engine_t *engine)
+{
+    size_t held = engine->held != NULL ? engine->held->letters.bytes : 0;
+    return !engine->polling && held + engine->errand_bytes <= engine->config.unexpected_limit;
+}
+
 unsigned xyz_engine_serve(xyz_engine_t *engine)
 {
-    if (engine->polling) { /* a handler of the host's is running, unlocked */
-        return 0;
-    }
+    assert(xyz_engine_can_serve(engine));
     start_holding(engine);
-    bool is_full =
-        engine->held->letters.bytes + engine->errand_bytes > engine->config.unexpected_limit;
-    return is_full ? 0 : poll_parts(engine);
+    return poll_parts(engine);
 }
 
 void xyz_engine_nudge(xyz_engine_t *engine)

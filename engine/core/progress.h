@@ -9,7 +9,8 @@
 unsigned xyz_engine_progress(xyz_engine_t *engine);
 
 /* The lower level alone, under xyz_helper_try_lock. The host's messages are held, in order, for the
- * next xyz_engine_progress; past unexpected_limit of them, it does nothing. */
+ * next xyz_engine_progress; past unexpected_limit of them, it cannot. */
+bool xyz_engine_can_serve(const xyz_engine_t *engine);
 unsigned xyz_engine_serve(xyz_engine_t *engine);
 
 /* Each calls the parts' hook of that name. */

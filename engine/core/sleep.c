@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#define LAST_POLLS 64
 #define THREADS_MICROSECONDS 1000 /* another thread of ours wakes nobody */
 
 unsigned xyz_engine_sleep(xyz_engine_t *engine, unsigned microseconds)
@@ -35,6 +36,11 @@ unsigned xyz_engine_sleep(xyz_engine_t *engine, unsigned microseconds)
         atomic_store_explicit(engine->wake_word, 0, memory_order_relaxed);
     }
     xyz_unlock(engine);
+
+    /* The helper has left to us whatever came meanwhile, and the program may not poll again. */
+    for (unsigned polls = 0; polls < LAST_POLLS && xyz_engine_progress(engine) != 0; polls++) {
+        events++;
+    }
     return events;
 }
 

@@ -8,6 +8,7 @@ void xyz_transfer_start(xyz_transfer_t *transfer)
     const xyz_peer_t *peer = transfer->peer;
     bool plain = transfer->local.layout == NULL && !(transfer->remote.flags & XYZ_HANDLE_PACKED);
 
+    transfer->started = 0;
     if (transfer->length == 0 || peer->has_ended) {
         transfer->finished(transfer, xyz_peer_status(peer));
         return;
@@ -27,6 +28,9 @@ void xyz_transfer_finish(xyz_transfer_t *transfer, xyz_status_t status)
     if (!transfer->is_put && transfer->local.layout == NULL && !xyz_peer_is_self(transfer->peer)) {
         xyz_memcheck_define(transfer->local.base,
                             xyz_min(transfer->length, transfer->local.length));
+    }
+    if (transfer->started != 0 && transfer->peer->mover != NULL) {
+        transfer->peer->mover->timed(transfer);
     }
     xyz_trace(transfer->peer, XYZ_TRACE_TRANSFER_END, transfer->length, transfer);
     transfer->finished(transfer, status);

@@ -19,6 +19,10 @@ typedef struct xyz_transfer {
 
     /* The current mover's. */
     bool by_kernel;
+    bool is_copied;
+    bool is_counted;
+    uint64_t
+        started; /* in nanoseconds, if the peer's mover wants to know how long it takes; else 0 */
     unsigned pieces;
     xyz_waiter_t waiter;
     xyz_id_t id;
@@ -30,10 +34,20 @@ typedef struct xyz_mover {
     /* Takes on a transfer between plain memory, or returns false. It ends with xyz_transfer_finish,
      * or with xyz_copy_start once nothing of its own can touch either buffer any more. */
     bool (*start)(xyz_transfer_t *transfer);
+    void (*timed)(xyz_transfer_t *transfer); /* at the end of one whose `started` it has set */
+    size_t longest_fragment; /* for long copies, if more than the peer's `fragment` */
 } xyz_mover_t;
 
 void xyz_transfer_start(xyz_transfer_t *transfer);
 void xyz_transfer_finish(xyz_transfer_t *transfer, xyz_status_t status);
+
+/* Longer fragments cost less, but fill the pipeline later. */
+static inline size_t xyz_fragment_for(const xyz_peer_t *peer, size_t length)
+{
+    return xyz_max(peer->fragment, peer->mover != NULL ? xyz_min(length / 4 / XYZ_KIB * XYZ_KIB,
+                                                                 peer->mover->longest_fragment)
+                                                       : 0);
+}
 
 static inline unsigned xyz_transfer_access(const xyz_transfer_t *transfer)
 {

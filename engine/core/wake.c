@@ -6,7 +6,6 @@
 
 void xyz_helper_wake(_Atomic uint32_t *helper_word, uint32_t why)
 {
-    if (atomic_fetch_or(helper_word, why) == 0) {
-        syscall(SYS_futex, helper_word, FUTEX_WAKE, 1);
-    }
+    atomic_fetch_or(helper_word, why);
+    syscall(SYS_futex, helper_word, FUTEX_WAKE, 1); /* the last to set a bit may have died since */
 }

@@ -119,7 +119,8 @@ typedef struct {
     char host[68];
     uint64_t node; /* equal for ranks that may share memory */
     uint32_t transports;
-    uint32_t sleeps; /* it must be woken for what is put in its rings */
+    uint16_t sleeps; /* it must be woken for what is put in its rings */
+    uint16_t has_helper;
     xyz_shm_address_t shm;
     xyz_network_address_t network;
     xyz_strays_t strays;

@@ -160,3 +160,34 @@ CHECK_ON_REQUEST(a_mapped_window_needs_no_help)
     close_window(&window);
     free(data);
 }
+
+CHECK(locks_are_taken_in_the_programs_order)
+{
+    window_t window = open_window(CREATED, sizeof(int));
+    for (int round = 0; round < 20; round++) {
+        for (int target = 0; target < ranks; target++) {
+            MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, window.win);
+        }
+        for (int target = ranks - 1; target >= 0; target--) {
+            MPI_Accumulate(&(int){1}, 1, MPI_INT, target, 0, 1, MPI_INT, MPI_SUM, window.win);
+            MPI_Win_unlock(target, window.win);
+        }
+    }
+    MPI_Barrier(WORLD);
+    EXPECT(*(int *)window.base == 20 * ranks);
+    close_window(&window);
+}
+
+CHECK(a_fetch_returns_more_than_it_adds_to)
+{
+    window_t window = open_window(CREATED, 4 * sizeof(int));
+    int old[4] = {0};
+    memcpy(window.base, (int[]){1, 2, 3, 4}, sizeof(old));
+    MPI_Win_fence(0, window.win);
+    MPI_Get_accumulate((int[]){10, 10}, 2, MPI_INT, old, 4, MPI_INT, next, 0, 4, MPI_INT, MPI_SUM,
+                       window.win);
+    MPI_Win_fence(0, window.win);
+    EXPECT(memcmp(old, (int[]){1, 2, 3, 4}, sizeof(old)) == 0);
+    EXPECT(memcmp(window.base, (int[]){11, 12, 3, 4}, sizeof(old)) == 0);
+    close_window(&window);
+}

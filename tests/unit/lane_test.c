@@ -84,7 +84,7 @@ static void senders_beyond_the_rings_are_held_back_and_lose_nothing(void **unuse
         }
     }
     assert_int_equal(world.engines[0]->counters.shared_memory_bytes,
-                     xyz_segment_size(XYZ_RINGS_MAX));
+                     xyz_segment_size(XYZ_RINGS_MAX, 0));
 }
 
 static void count_message(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
@@ -100,7 +100,7 @@ static void old_payload_never_passes_for_a_header(void **unused)
     open_with_handler(2, count_message);
     xyz_peer_t *peer = world_peer(0, 1);
     xyz_message_t empty = {.kind = 0};
-    for (; world.engines[1]->counters.shared_memory_bytes == xyz_segment_size(0); settle()) {
+    for (; world.engines[1]->counters.shared_memory_bytes == xyz_segment_size(0, 0); settle()) {
         sent[0][1] += xyz_lane_try(peer, &empty);
     }
     size_t lap = xyz_shm_state(peer)->out.ring.lines;
@@ -165,7 +165,7 @@ static void runs_of_short_messages_cross_the_end_of_a_ring(void **unused)
         open_with_handler(ranks, take_number);
         xyz_peer_t *peer = world_peer(0, 1);
         xyz_peer_t *back = world_peer(1, 0);
-        for (int i = 0; i < 100 + 5 * XYZ_INBOX_LINES; i++) {
+        for (int i = 0; i < 100 + 5 * XYZ_RING_LINES; i++) {
             xyz_message_t message = {.head = &sent[0][1], .head_length = sizeof(sent[0][1])};
             assert_true(xyz_lane_try(i < 100 && i % 2 ? back : peer, &message));
             sent[0][1]++;
@@ -175,8 +175,7 @@ static void runs_of_short_messages_cross_the_end_of_a_ring(void **unused)
         }
         settle();
         assert_true(xyz_shm_state(back)->has_reply_slot);
-        assert_int_equal(xyz_shm_state(back)->in.ring.lines,
-                         (ranks == 2 ? 2 : 1) * XYZ_INBOX_LINES);
+        assert_int_equal(xyz_shm_state(back)->in.ring.lines, (ranks == 2 ? 2 : 1) * XYZ_RING_LINES);
     }
 }
 

@@ -10,13 +10,25 @@ static bool is_inside(const xyz_region_t *region, uint64_t start, uint64_t lengt
     return region != NULL && xyz_within(start, length, region->handle.base, region->handle.length);
 }
 
-/* In a dynamic window, each block may have a region of its own. */
+/* A block may run on into a region that starts where the last one ends. */
+static bool is_attached(const xyz_rma_window_t *window, uint64_t start, uint64_t length)
+{
+    const xyz_region_t *region;
+    while ((region = xyz_rma_region_at(window, start)) != NULL &&
+           !is_inside(region, start, length)) {
+        length -= region->handle.base + region->handle.length - start;
+        start = region->handle.base + region->handle.length;
+    }
+    return region != NULL;
+}
+
 char *xyz_rma_locate(const xyz_rma_window_t *window, const xyz_rma_step_t *step)
 {
     uint64_t first = step->offset + (window->is_dynamic ? 0 : window->regions[0]->handle.base);
     for (uint64_t i = 0, start = first; i < step->count; i++, start += (uint64_t)step->stride) {
-        if (!is_inside(window->is_dynamic ? xyz_rma_region_at(window, start) : window->regions[0],
-                       start, (uint64_t)step->block + step->action.gap)) {
+        uint64_t length = (uint64_t)step->block + step->action.gap;
+        if (window->is_dynamic ? !is_attached(window, start, length)
+                               : !is_inside(window->regions[0], start, length)) {
             return NULL;
         }
     }

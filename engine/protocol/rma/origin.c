@@ -27,8 +27,7 @@ XYZ_INLINE bool send_batch(xyz_rma_target_t *target, uint32_t flags, const xyz_r
     if (target->lock == XYZ_LOCK_WANTED) {
         flags |= XYZ_BATCH_LOCKS | XYZ_BATCH_ASKS;
     }
-    flags |= (target->is_exclusive ? XYZ_BATCH_EXCLUSIVE : 0) |
-             (target->batch_results != 0 ? XYZ_BATCH_ASKS : 0);
+    flags |= target->mode | (target->batch_results != 0 ? XYZ_BATCH_ASKS : 0);
     front.head = (xyz_rma_head_t){target->window->key, target->window->rank, flags};
     xyz_message_t message = {XYZ_KIND_BATCH, sizeof(front.head), &front,
                              xyz_plain(target->batch, target->batch_length)};
@@ -56,10 +55,10 @@ static bool send_with(xyz_rma_target_t *target, uint32_t flags)
     return send_batch(target, flags, NULL, xyz_plain(NULL, 0));
 }
 
-void xyz_rma_lock(xyz_rma_target_t *target, bool is_exclusive)
+void xyz_rma_lock(xyz_rma_target_t *target, xyz_rma_mode_t mode)
 {
     target->lock = XYZ_LOCK_WANTED;
-    target->is_exclusive = is_exclusive;
+    target->mode = mode;
     xyz_rma_make_busy(target);
 }
 
@@ -68,11 +67,11 @@ bool xyz_rma_acquire(xyz_rma_target_t *target)
     if (target->lock == XYZ_LOCK_WANTED && target->turns == NULL) {
         send_with(target, 0);
     } else if (target->lock == XYZ_LOCK_WANTED) {
-        target->ticket = xyz_turns_take_ticket(target->turns);
+        target->ticket = xyz_turns_take_ticket(target->turns, target->mode);
         target->lock = XYZ_LOCK_ASKED;
     }
     if (target->lock == XYZ_LOCK_ASKED && target->turns != NULL &&
-        xyz_turns_try_enter(target->turns, target->ticket, target->is_exclusive)) {
+        xyz_turns_try_enter(target->turns, target->ticket, target->mode)) {
         target->lock = XYZ_LOCK_HELD;
     }
     return target->lock == XYZ_UNLOCKED || target->lock == XYZ_LOCK_HELD;
@@ -185,7 +184,7 @@ XYZ_INLINE void append(xyz_rma_target_t *target, const xyz_rma_step_t *step, con
 
 XYZ_INLINE bool issue_step(xyz_rma_target_t *target, xyz_rma_run_t *run)
 {
-    size_t most = target->peer->fragment;
+    size_t most = xyz_fragment_for(target->peer, run->block * run->count - run->inside);
     xyz_rma_step_t step = next_step(run, most);
     size_t data = xyz_rma_data_length(step.action, (size_t)step.block * step.count);
     size_t result = xyz_rma_result_length(step.action, (size_t)step.block * step.count);
@@ -235,15 +234,20 @@ bool xyz_rma_issue(xyz_rma_target_t *target, xyz_rma_run_t *run)
     return true;
 }
 
-static void unlock_here(xyz_rma_target_t *target)
+/* A ticket that has been taken must be used. */
+static bool unlock_here(xyz_rma_target_t *target)
 {
+    if (target->lock == XYZ_LOCK_ASKED && !xyz_rma_acquire(target)) {
+        return false;
+    }
     if (target->lock == XYZ_LOCK_HELD) {
-        xyz_turns_leave(target->turns, target->is_exclusive);
+        xyz_turns_leave(target->turns, target->mode);
     }
     target->lock = XYZ_UNLOCKED;
     if (target->window->waiting.first != NULL) {
         xyz_rma_serve_waiting(&target->window->chore);
     }
+    return true;
 }
 
 /* A lock that nothing has needed is never taken. */
@@ -280,8 +284,7 @@ bool xyz_rma_flush(xyz_rma_target_t *target, xyz_rma_flush_t how)
                send_with(target, XYZ_BATCH_ASKS);
     case XYZ_RMA_UNLOCK:
         if (target->turns != NULL) {
-            unlock_here(target);
-            return true;
+            return unlock_here(target);
         }
         return unlock(target);
     default: /* only a dynamic window's target can find a fault, and must say so now */

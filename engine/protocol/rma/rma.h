@@ -71,7 +71,7 @@ typedef struct xyz_rma_window {
     /* The rest starts as zeros. */
     xyz_region_t **regions; /* by address; just one, unless it is dynamic */
     size_t region_count;
-    xyz_queue_t waiting; /* batches that await the lock, by ticket */
+    xyz_queue_t waiting; /* batches that await the lock */
     xyz_chore_t chore;   /* sees whether their turn has come */
     xyz_map_t targets;
     xyz_queue_t busy; /* targets with something to flush or unlock */
@@ -90,7 +90,7 @@ typedef struct {
     char *base;             /* of such a window */
 
     xyz_rma_lock_t lock;
-    bool is_exclusive;
+    xyz_rma_mode_t mode;
     uint32_t ticket;
 
     char *batch;
@@ -127,7 +127,7 @@ typedef struct {
 /* rma.c */
 void xyz_rma_open(xyz_engine_t *engine);
 
-/* window.c. No message for the window may be on its way when it is closed. */
+/* window.c. When it is closed, no message for it may be on its way, nor its chore queued. */
 void xyz_rma_window_open(xyz_rma_window_t *window);
 void xyz_rma_window_close(xyz_rma_window_t *window);
 bool xyz_rma_attach(xyz_rma_window_t *window, void *base, size_t length); /* false on an overlap */
@@ -145,7 +145,7 @@ bool xyz_rma_issue(xyz_rma_target_t *target, xyz_rma_run_t *run);
 void xyz_rma_access_release(xyz_engine_t *engine, xyz_rma_access_t *access);
 
 /* Until it is needed, a lock is only noted. */
-void xyz_rma_lock(xyz_rma_target_t *target, bool is_exclusive);
+void xyz_rma_lock(xyz_rma_target_t *target, xyz_rma_mode_t mode);
 bool xyz_rma_acquire(xyz_rma_target_t *target);
 
 typedef enum {

@@ -72,7 +72,7 @@ XYZ_INLINE void serve(xyz_rma_window_t *window, xyz_peer_t *peer, uint32_t flags
         xyz_lane_post(peer, XYZ_KIND_ANSWER, answer, sizeof(head) + used);
     }
     if (flags & XYZ_BATCH_UNLOCKS) {
-        xyz_turns_leave(window->turns, flags & XYZ_BATCH_EXCLUSIVE);
+        xyz_turns_leave(window->turns, flags & XYZ_BATCH_MODE);
     }
     window->completes += (flags & XYZ_BATCH_COMPLETES) != 0;
 }
@@ -81,17 +81,20 @@ unsigned xyz_rma_serve_waiting(xyz_chore_t *chore)
 {
     xyz_rma_window_t *window = XYZ_OWNER(chore, xyz_rma_window_t, chore);
     unsigned count = 0;
-    for (waiting_t *first; (first = (waiting_t *)window->waiting.first) != NULL; count++) {
-        if (!xyz_turns_try_enter(window->turns, first->ticket,
-                                 first->head.flags & XYZ_BATCH_EXCLUSIVE)) {
-            xyz_schedule(window->engine, chore);
-            xyz_helper_arm(window->engine);
-            break;
+    for (xyz_queue_t all = xyz_queue_take(&window->waiting); all.first != NULL;) {
+        waiting_t *next = (waiting_t *)xyz_queue_pop(&all);
+        if (xyz_turns_try_enter(window->turns, next->ticket, next->head.flags & XYZ_BATCH_MODE)) {
+            xyz_rma_of(window->engine)->waiting--;
+            serve(window, next->peer, next->head.flags, next->steps, next->length);
+            free(next);
+            count++;
+        } else {
+            xyz_queue_push(&window->waiting, &next->node);
         }
-        xyz_queue_pop(&window->waiting);
-        xyz_rma_of(window->engine)->waiting--;
-        serve(window, first->peer, first->head.flags, first->steps, first->length);
-        free(first);
+    }
+    if (window->waiting.first != NULL) {
+        xyz_schedule(window->engine, chore);
+        xyz_helper_arm(window->engine);
     }
     return count;
 }
@@ -103,9 +106,11 @@ void xyz_rma_on_batch(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
     xyz_rma_window_t *window = xyz_rma_window_for(peer, &head, data, length);
     const char *steps = (const char *)data + sizeof(head);
     length -= sizeof(head);
-    uint32_t ticket = head.flags & XYZ_BATCH_LOCKS ? xyz_turns_take_ticket(window->turns) : 0;
+    uint32_t ticket = head.flags & XYZ_BATCH_LOCKS
+                          ? xyz_turns_take_ticket(window->turns, head.flags & XYZ_BATCH_MODE)
+                          : 0;
     if (!(head.flags & XYZ_BATCH_LOCKS) ||
-        xyz_turns_try_enter(window->turns, ticket, head.flags & XYZ_BATCH_EXCLUSIVE)) {
+        xyz_turns_try_enter(window->turns, ticket, head.flags & XYZ_BATCH_MODE)) {
         serve(window, peer, head.flags, steps, length);
     } else {
         waiting_t *waiting = xyz_alloc(peer->engine, sizeof(*waiting) + length);

@@ -14,10 +14,10 @@ enum {
 };
 
 enum {
-    XYZ_BATCH_LOCKS = 1 << 0,   /* first */
-    XYZ_BATCH_UNLOCKS = 1 << 1, /* last */
-    XYZ_BATCH_EXCLUSIVE = 1 << 2,
-    XYZ_BATCH_ASKS = 1 << 3, /* for an answer; in one, that it was asked for */
+    XYZ_BATCH_MODE = 3,         /* the bits of the lock's xyz_rma_mode_t */
+    XYZ_BATCH_LOCKS = 1 << 2,   /* first */
+    XYZ_BATCH_UNLOCKS = 1 << 6, /* last */
+    XYZ_BATCH_ASKS = 1 << 3,    /* for an answer; in one, that it was asked for */
     XYZ_BATCH_COMPLETES = 1 << 4,
     XYZ_BATCH_STRAYED = 1 << 5, /* in an answer: a step was outside the window, and was not taken */
 };

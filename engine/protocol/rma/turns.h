@@ -9,33 +9,50 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
+/* A guest shares the lock without a ticket, so it passes writers that only wait. MPI_Win_lock_all
+ * takes other ranks' locks one by one, in any order, and would otherwise deadlock with them. */
+typedef enum { XYZ_SHARED, XYZ_EXCLUSIVE, XYZ_GUEST } xyz_rma_mode_t;
+
 /* MPI's lock is a ticket lock, so it is fair: readers go in together, but none passes a writer. */
 typedef struct {
     alignas(128) _Atomic uint32_t tickets;
     _Atomic uint32_t entered; /* readers that have gone in, and writers that have left */
     _Atomic uint32_t left;
+    _Atomic int32_t guests;               /* or -1, while a writer is in */
     alignas(128) atomic_bool is_updating; /* makes accumulates atomic */
 } xyz_rma_turns_t;
 
-static inline uint32_t xyz_turns_take_ticket(xyz_rma_turns_t *turns)
+static inline uint32_t xyz_turns_take_ticket(xyz_rma_turns_t *turns, xyz_rma_mode_t mode)
 {
-    return atomic_fetch_add(&turns->tickets, 1);
+    return mode != XYZ_GUEST ? atomic_fetch_add(&turns->tickets, 1) : 0;
 }
 
-static inline bool xyz_turns_try_enter(xyz_rma_turns_t *turns, uint32_t ticket, bool is_exclusive)
+static inline bool xyz_turns_try_enter(xyz_rma_turns_t *turns, uint32_t ticket, xyz_rma_mode_t mode)
 {
-    if (atomic_load(is_exclusive ? &turns->left : &turns->entered) != ticket) {
+    int32_t guests = 0;
+    if (mode == XYZ_EXCLUSIVE) {
+        return turns->left == ticket && atomic_compare_exchange_strong(&turns->guests, &guests, -1);
+    }
+    if (mode == XYZ_GUEST) {
+        while (guests >= 0 && !atomic_compare_exchange_weak(&turns->guests, &guests, guests + 1)) {
+        }
+        return guests >= 0;
+    }
+    if (turns->entered != ticket) {
         return false;
     }
-    if (!is_exclusive) {
-        atomic_store_explicit(&turns->entered, ticket + 1, memory_order_release);
-    }
+    atomic_store_explicit(&turns->entered, ticket + 1, memory_order_release);
     return true;
 }
 
-static inline void xyz_turns_leave(xyz_rma_turns_t *turns, bool is_exclusive)
+static inline void xyz_turns_leave(xyz_rma_turns_t *turns, xyz_rma_mode_t mode)
 {
-    if (is_exclusive) {
+    if (mode == XYZ_GUEST) {
+        atomic_fetch_sub(&turns->guests, 1);
+        return;
+    }
+    if (mode == XYZ_EXCLUSIVE) {
+        atomic_store_explicit(&turns->guests, 0, memory_order_release);
         atomic_store_explicit(&turns->entered, turns->entered + 1, memory_order_release);
     }
     atomic_fetch_add(&turns->left, 1);

@@ -17,12 +17,7 @@ void xyz_rma_window_close(xyz_rma_window_t *window)
     while (window->region_count != 0) {
         xyz_rma_detach(window, window->regions[window->region_count - 1]->buffer.base);
     }
-    for (; window->waiting.first != NULL; rma->waiting--) {
-        free(xyz_queue_pop(&window->waiting));
-    }
-    if (window->chore.is_queued) {
-        xyz_queue_remove(&window->engine->chores, &window->chore.node);
-    }
+    assert(!window->chore.is_queued);
     XYZ_EACH_IN_MAP (xyz_rma_target_t, target, &window->targets) {
         free(target->batch);
     }

@@ -1,5 +1,6 @@
-/* Writing long payloads into a ring. Where the reader's cache is far, taking each line out of it
- * costs more than going through memory. We measure which is cheaper, since virtual CPUs move. */
+/* Writing long payloads into shared memory. Where the reader's cache is far, taking each line out
+ * of it costs more than going through memory. We measure which is cheaper, since virtual CPUs move.
+ */
 #ifndef XYZ_SHM_BULK_H
 #define XYZ_SHM_BULK_H
 
@@ -7,7 +8,7 @@
 
 #define XYZ_BULK_FROM (2 * XYZ_KIB)
 
-/* One for each ring that is written. All zeros is a new one. */
+/* One for each reader. All zeros is a new one. */
 typedef struct {
     uint32_t writes;
     uint32_t costs[2]; /* ticks per KiB, smoothed: through the cache, and past it */

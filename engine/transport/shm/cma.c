@@ -5,6 +5,7 @@
  * peer is computing. A claim is never taken back: the transfer ends only when the owner is done
  * with each chunk that it claimed, or a late write could land after the receive returned. */
 #include "engine/base/memcheck.h"
+#include "engine/base/system.h"
 #include "engine/core/copy.h"
 #include "engine/transport/shm/state.h"
 
@@ -156,6 +157,39 @@ static void begin(xyz_shm_t *shm, xyz_cma_work_t *work, xyz_transfer_t *transfer
     }
 }
 
+static xyz_race_t *race_for(const xyz_transfer_t *transfer)
+{
+    size_t size = (size_t)(63 - __builtin_clzl(transfer->length / SHARE_FROM)) / 2;
+    return &xyz_shm_state(transfer->peer)->races[xyz_min(size, XYZ_RACES - 1)];
+}
+
+/* Copying needs the owner, or its helper, to have a CPU. */
+static bool leaves_to_copying(xyz_transfer_t *transfer)
+{
+    const xyz_engine_t *engine = transfer->peer->engine;
+    if (engine->config.always_single_copy || engine->host.crowded || engine->is_serving ||
+        !xyz_shm_state(transfer->peer)->has_helper) {
+        return false;
+    }
+    transfer->is_copied = xyz_race_choose(race_for(transfer), &transfer->is_counted);
+    transfer->started = xyz_nanoseconds();
+    return transfer->is_copied;
+}
+
+/* Transfers that overlap are each given the time since the one before has ended. */
+static void timed(xyz_transfer_t *transfer)
+{
+    xyz_shm_peer_t *state = xyz_shm_state(transfer->peer);
+    uint64_t now = xyz_nanoseconds();
+    bool is_alone = transfer->started > state->last_transfer_end;
+    if (transfer->is_counted && (is_alone || transfer->is_copied == state->was_copied)) {
+        xyz_race_note(race_for(transfer), transfer->is_copied,
+                      now - xyz_max(transfer->started, state->last_transfer_end), transfer->length);
+    }
+    state->last_transfer_end = now;
+    state->was_copied = transfer->is_copied;
+}
+
 static bool start(xyz_transfer_t *transfer)
 {
     xyz_shm_t *shm = xyz_shm_of(transfer->peer);
@@ -169,6 +203,9 @@ static bool start(xyz_transfer_t *transfer)
         }
         return copied;
     }
+    if (leaves_to_copying(transfer)) {
+        return false;
+    }
     for (size_t i = 0; i < XYZ_CMA_JOBS; i++) {
         if (shm->cma.work[i].transfer == NULL) {
             begin(shm, &shm->cma.work[i], transfer, true);
@@ -179,7 +216,8 @@ static bool start(xyz_transfer_t *transfer)
     return true;
 }
 
-const xyz_mover_t xyz_cma_mover = {.start = start};
+const xyz_mover_t xyz_cma_mover = {
+    .start = start, .timed = timed, .longest_fragment = 32 * XYZ_KIB};
 
 static xyz_cma_job_t *job_of(xyz_shm_t *shm, const xyz_cma_work_t *work)
 {

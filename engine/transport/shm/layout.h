@@ -1,4 +1,4 @@
-/* What lies in a rank's shared segment. A rank reads only its own; its peers write into it.
+/* What lies in a rank's shared segment. Its peers write into its rings, and read its payloads.
  *
  * Every peer may write to the inbox. One that talks a lot takes a ring for itself, so a rank polls
  * a bounded number of places however many peers it has. */
@@ -13,10 +13,12 @@
 
 #define XYZ_LINE ((size_t)64)
 #define XYZ_APART 128 /* CPUs fetch lines in pairs */
-#define XYZ_INBOX_LINES 4096
+#define XYZ_RING_LINES 4096
 #define XYZ_REPLY_SLOT_LINES 2
 #define XYZ_RINGS_MAX 16
 #define XYZ_CMA_JOBS 8
+#define XYZ_PAYLOAD_UNIT XYZ_KIB
+#define XYZ_PAYLOAD_UNITS_MAX 3584 /* with the rings, under 8 MiB */
 
 /* A message starts a line, with its header; a longer one runs on over the next lines. */
 typedef struct {
@@ -51,9 +53,10 @@ typedef struct {
 typedef struct {
     uint64_t secret;
     uint32_t ring_count;
-    _Atomic uint32_t rings_taken; /* a bit for each */
-    atomic_bool closed;           /* the owner is finalizing */
-    atomic_bool has_left;         /* and writes nothing more */
+    uint32_t payload_units;                      /* behind the rings; see payloads.h */
+    _Atomic uint64_t ring_owners[XYZ_RINGS_MAX]; /* their names' complements; 0 for a free one */
+    atomic_bool closed;                          /* the owner is finalizing */
+    atomic_bool has_left;                        /* and writes nothing more */
     atomic_bool has_died;
     pthread_mutex_t
         life; /* robust, and held by a thread of the owner's: the kernel marks its death */
@@ -62,6 +65,7 @@ typedef struct {
     alignas(XYZ_APART) atomic_bool is_copying; /* so the owner is in MPI, though it does not poll */
     alignas(XYZ_APART) xyz_inbox_tail_t tail;
     xyz_cma_job_t jobs[XYZ_CMA_JOBS];
+    alignas(XYZ_APART) _Atomic uint8_t read[XYZ_PAYLOAD_UNITS_MAX]; /* the tags of payloads */
     alignas(xyz_ring_t) char rings[]; /* the inbox, and then the others */
 } xyz_segment_t;
 
@@ -70,22 +74,19 @@ static inline size_t xyz_ring_size(size_t lines)
     return sizeof(xyz_ring_t) + lines * XYZ_LINE;
 }
 
-/* Writing is a quarter faster once the last lap has left the reader's L2 cache. Many rings push
- * each other out of it; a few must be longer. */
-static inline size_t xyz_ring_lines(size_t ring_count)
+static inline size_t xyz_ring_offset(size_t index)
 {
-    return ring_count <= XYZ_RINGS_MAX / 2 ? 2 * XYZ_INBOX_LINES : XYZ_INBOX_LINES;
+    return sizeof(xyz_segment_t) + (1 + index) * xyz_ring_size(XYZ_RING_LINES);
 }
 
-static inline size_t xyz_ring_offset(size_t ring_count, size_t index)
+static inline size_t xyz_segment_size(size_t ring_count, size_t payload_units)
 {
-    return sizeof(xyz_segment_t) + xyz_ring_size(XYZ_INBOX_LINES) +
-           index * xyz_ring_size(xyz_ring_lines(ring_count));
+    return xyz_ring_offset(ring_count) + payload_units * XYZ_PAYLOAD_UNIT;
 }
 
-static inline size_t xyz_segment_size(size_t ring_count)
+static inline char *xyz_payload_at(xyz_segment_t *segment, size_t unit)
 {
-    return xyz_ring_offset(ring_count, ring_count);
+    return (char *)segment + xyz_segment_size(segment->ring_count, unit);
 }
 
 #endif

@@ -122,6 +122,7 @@ XYZ_NOINLINE static size_t deliver_from_inbox(xyz_shm_t *shm, xyz_line_t *line, 
     check_length(peer, &shm->inbox, length, lines);
     if (XYZ_LIKELY(!peer->has_ended)) {
         xyz_shm_peer(peer)->other_traffic++;
+        xyz_shm_state(peer)->has_written = true;
         xyz_lane_deliver(peer, xyz_header_kind(header), xyz_line_data(line) + sizeof(label),
                          length);
     }

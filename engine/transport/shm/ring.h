@@ -19,7 +19,7 @@
 #define XYZ_REPLY_SLOT_DATA (XYZ_REPLY_SLOT_LINES * XYZ_LINE - sizeof(uint64_t))
 #define XYZ_RELEASE_LINES 512 /* the reader gives back room in steps this large */
 
-_Static_assert(2 * (XYZ_MESSAGE_MAX / XYZ_LINE + 2) + XYZ_RELEASE_LINES < XYZ_INBOX_LINES,
+_Static_assert(2 * (XYZ_MESSAGE_MAX / XYZ_LINE + 2) + XYZ_RELEASE_LINES < XYZ_RING_LINES,
                "the longest message must fit in a drained ring, wherever it wraps");
 
 #define XYZ_LENGTH_BITS 17
@@ -90,14 +90,12 @@ typedef struct {
 
 static inline xyz_view_t xyz_view_inbox(xyz_segment_t *segment)
 {
-    return (xyz_view_t){(xyz_ring_t *)segment->rings, XYZ_INBOX_LINES};
+    return (xyz_view_t){(xyz_ring_t *)segment->rings, XYZ_RING_LINES};
 }
 
 static inline xyz_view_t xyz_view_ring(xyz_segment_t *segment, size_t index)
 {
-    size_t count = segment->ring_count;
-    return (xyz_view_t){(xyz_ring_t *)((char *)segment + xyz_ring_offset(count, index)),
-                        xyz_ring_lines(count)};
+    return (xyz_view_t){(xyz_ring_t *)((char *)segment + xyz_ring_offset(index)), XYZ_RING_LINES};
 }
 
 XYZ_INLINE size_t xyz_ring_index(xyz_view_t ring, uint64_t position)

@@ -24,23 +24,28 @@ static void free_ring(xyz_segment_t *segment, uint32_t index)
 {
     xyz_view_t ring = xyz_view_ring(segment, index);
     xyz_segment_wipe(ring.shared, xyz_ring_size(ring.lines));
-    atomic_fetch_and(&segment->rings_taken, ~(1U << index));
+    segment->ring_owners[index] = 0;
 }
 
 static void take_ring(xyz_shm_peer_t *state)
 {
     xyz_segment_t *segment = state->segment;
-    uint32_t taken = atomic_load(&segment->rings_taken);
-    do {
-        state->taken = (uint32_t)__builtin_ctz(~taken);
-        if (state->taken >= segment->ring_count) {
+    for (state->taken = 0;; state->taken++) {
+        uint64_t none = 0;
+        if (state->taken == segment->ring_count) {
             return;
         }
-    } while (
-        !atomic_compare_exchange_weak(&segment->rings_taken, &taken, taken | 1U << state->taken));
+        if (segment->ring_owners[state->taken] == 0 &&
+            atomic_compare_exchange_strong(&segment->ring_owners[state->taken], &none,
+                                           ~state->peer->engine->host.name)) {
+            break;
+        }
+    }
     xyz_view_t ring = xyz_view_ring(segment, state->taken);
     if (xyz_segment_populate(ring.shared, xyz_ring_size(ring.lines))) {
         state->ring = XYZ_RING_TAKEN;
+    } else {
+        free_ring(segment, state->taken);
     }
 }
 
@@ -105,11 +110,10 @@ void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, siz
         xyz_peer_fail_packet(peer, "the number of a ring that it cannot have");
     }
     state->in = (xyz_reader_t){.ring = xyz_view_ring(shm->segment, index)};
-    state->in_index = (uint32_t)index;
     shm->talkers[shm->talker_count++] = state;
-    shm->ring_bytes += xyz_ring_size(state->in.ring.lines);
+    shm->used_bytes += xyz_ring_size(state->in.ring.lines);
     counters->shared_memory_bytes =
-        xyz_max(counters->shared_memory_bytes, xyz_segment_size(0) + shm->ring_bytes);
+        xyz_max(counters->shared_memory_bytes, xyz_segment_size(0, 0) + shm->used_bytes);
     pair_up(state);
 }
 
@@ -121,7 +125,7 @@ static void stop_reading(xyz_shm_peer_t *state)
             shm->talkers[i] = shm->talkers[--shm->talker_count];
         }
     }
-    shm->ring_bytes -= xyz_ring_size(state->in.ring.lines);
+    shm->used_bytes -= xyz_ring_size(state->in.ring.lines);
     state->in = (xyz_reader_t){0};
     state->reply_slot = NULL;
     state->has_reply_slot = false;
@@ -136,7 +140,7 @@ void xyz_shm_on_ring_close(xyz_peer_t *peer, unsigned kind, const void *data, si
     }
     xyz_shm_drain(state);
     stop_reading(state);
-    xyz_lane_post(peer, XYZ_KIND_RING_CLOSED, &state->in_index, sizeof(state->in_index));
+    xyz_lane_post(peer, XYZ_KIND_RING_CLOSED, &(uint64_t){0}, sizeof(uint64_t));
 }
 
 void xyz_shm_on_ring_closed(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
@@ -156,10 +160,16 @@ void xyz_shm_on_ring_closed(xyz_peer_t *peer, unsigned kind, const void *data, s
     free_ring(state->segment, state->taken);
 }
 
+/* It may have gone before it announced its ring, or before it could free it. */
 void xyz_shm_take_back_ring(xyz_shm_peer_t *state)
 {
+    xyz_segment_t *segment = xyz_shm_of(state->peer)->segment;
     if (state->in.ring.shared != NULL) {
         stop_reading(state);
-        free_ring(xyz_shm_of(state->peer)->segment, state->in_index);
+    }
+    for (uint32_t index = 0; index < segment->ring_count; index++) {
+        if (segment->ring_owners[index] == ~state->peer->name) {
+            free_ring(segment, index);
+        }
     }
 }

@@ -29,18 +29,20 @@ void xyz_segment_wipe(void *start, size_t length)
     }
 }
 
-xyz_segment_t *xyz_segment_create(unsigned ring_count, xyz_shm_address_t *address)
+xyz_segment_t *xyz_segment_create(unsigned ring_count, unsigned payload_units,
+                                  xyz_shm_address_t *address)
 {
-    while (ring_count != 0 && !xyz_fits_file_limit(xyz_segment_size(ring_count))) {
+    payload_units *= xyz_fits_file_limit(xyz_segment_size(ring_count, payload_units));
+    while (ring_count != 0 && !xyz_fits_file_limit(xyz_segment_size(ring_count, 0))) {
         ring_count--;
     }
-    size_t size = xyz_segment_size(ring_count);
+    size_t size = xyz_segment_size(ring_count, payload_units);
     *address = (xyz_shm_address_t){.label = xyz_random(), .secret = xyz_random(), .pid = getpid()};
     address->fd = xyz_shared_file_create(address->label, size);
     if (address->fd < 0) {
         return NULL;
     }
-    xyz_segment_t *segment = fallocate(address->fd, 0, 0, (off_t)xyz_segment_size(0)) == 0
+    xyz_segment_t *segment = fallocate(address->fd, 0, 0, (off_t)xyz_segment_size(0, 0)) == 0
                                  ? xyz_shared_file_map(address->fd, size)
                                  : NULL;
     if (segment == NULL) {
@@ -57,6 +59,7 @@ xyz_segment_t *xyz_segment_create(unsigned ring_count, xyz_shm_address_t *addres
     pthread_mutex_init(&segment->tail.turn, &kind);
     segment->secret = address->secret;
     segment->ring_count = ring_count;
+    segment->payload_units = payload_units;
     return segment;
 }
 
@@ -70,11 +73,12 @@ xyz_segment_t *xyz_segment_attach(const xyz_shm_address_t *address, const char *
         return NULL;
     }
     struct stat file;
-    bool whole = fstat(fd, &file) == 0 && (size_t)file.st_size >= xyz_segment_size(0);
+    bool whole = fstat(fd, &file) == 0 && (size_t)file.st_size >= xyz_segment_size(0, 0);
     xyz_segment_t *segment = whole ? xyz_shared_file_map(fd, (size_t)file.st_size) : NULL;
     close(fd);
-    if (segment != NULL && (segment->secret != address->secret ||
-                            xyz_segment_size(segment->ring_count) != (size_t)file.st_size)) {
+    if (segment != NULL &&
+        (segment->secret != address->secret ||
+         xyz_segment_size(segment->ring_count, segment->payload_units) != (size_t)file.st_size)) {
         munmap(segment, (size_t)file.st_size);
         return NULL;
     }
@@ -97,5 +101,5 @@ bool xyz_segment_is_orphaned(xyz_segment_t *segment)
 
 void xyz_segment_detach(xyz_segment_t *segment)
 {
-    munmap(segment, xyz_segment_size(segment->ring_count));
+    munmap(segment, xyz_segment_size(segment->ring_count, segment->payload_units));
 }

@@ -6,7 +6,8 @@
 #include "engine/transport/shm/layout.h"
 
 /* Fills in the address but for secret_address. NULL, with errno set, on failure. */
-xyz_segment_t *xyz_segment_create(unsigned ring_count, xyz_shm_address_t *address);
+xyz_segment_t *xyz_segment_create(unsigned ring_count, unsigned payload_units,
+                                  xyz_shm_address_t *address);
 xyz_segment_t *xyz_segment_attach(const xyz_shm_address_t *address, const char *job_folder);
 /* Zeroes it, and gives its pages back if it is whole pages. */
 void xyz_segment_wipe(void *start, size_t length);

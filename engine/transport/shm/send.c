@@ -7,37 +7,18 @@
 #define OWNED_MAX 16
 
 /* The reader is polling the first line, so that is written last, and all at once. */
-XYZ_INLINE void write_plain(xyz_peer_t *peer, const xyz_message_t *message, char *to)
-{
-    size_t first = XYZ_LINE_DATA - message->head_length;
-    size_t rest = message->body.length - first;
-    if (XYZ_LINE_DATA + rest >= XYZ_BULK_FROM) {
-        xyz_bulk_t *bulk = &xyz_shm_state(peer)->bulk;
-        xyz_bulk_write(bulk, to + XYZ_LINE_DATA, message->body.base + first, rest);
-        peer->fragment = bulk->bypasses ? XYZ_SHM_FAR_FRAGMENT : XYZ_SHM_FRAGMENT;
-    } else {
-        xyz_copy(to + XYZ_LINE_DATA, message->body.base + first, rest);
-    }
-    xyz_copy(to, message->head, message->head_length);
-    xyz_copy(to + message->head_length, message->body.base, first);
-}
-
-XYZ_INLINE size_t write_message(xyz_peer_t *peer, xyz_message_t *message, xyz_line_t *line)
+XYZ_INLINE size_t write_message(const xyz_peer_t *peer, xyz_message_t *message, xyz_line_t *line)
 {
     size_t length = message->head_length + message->body.length;
-    bool is_plain = message->head_length <= XYZ_LINE_DATA && message->body.layout == NULL;
-    xyz_message_t staged;
-    if (!is_plain && length >= XYZ_BULK_FROM && xyz_bulk_claims(&xyz_shm_state(peer)->bulk)) {
-        char *stage = xyz_shm_of(peer)->stage;
-        length = xyz_message_write(peer->engine, message, stage);
-        staged = (xyz_message_t){.body = xyz_plain(stage, length)};
-        message = &staged;
-        is_plain = true;
+    size_t first = XYZ_LINE_DATA - message->head_length;
+    char *to = xyz_line_data(line);
+    if (message->head_length > XYZ_LINE_DATA || message->body.layout != NULL ||
+        length <= XYZ_LINE_DATA) {
+        return xyz_message_write(peer->engine, message, to);
     }
-    if (!is_plain || length <= XYZ_LINE_DATA) {
-        return xyz_message_write(peer->engine, message, xyz_line_data(line));
-    }
-    write_plain(peer, message, xyz_line_data(line));
+    xyz_copy(to + XYZ_LINE_DATA, message->body.base + first, message->body.length - first);
+    xyz_copy(to, message->head, message->head_length);
+    xyz_copy(to + message->head_length, message->body.base, first);
     return length;
 }
 
@@ -86,6 +67,19 @@ XYZ_NOINLINE static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
     xyz_shm_peer_t *state = xyz_shm_state(peer);
     xyz_writer_t *out = &state->out;
     size_t length = message->head_length + message->body.length;
+    xyz_payload_t place;
+    xyz_message_t announcement;
+    xyz_room_t room = length >= XYZ_BULK_FROM && xyz_writer_has_room(out, out->position + 2)
+                          ? xyz_shm_write_payload(peer, message, &place)
+                          : XYZ_ROOM_NONE;
+    if (room == XYZ_ROOM_LATER) {
+        return false;
+    }
+    if (room == XYZ_ROOM_FOUND) {
+        announcement = (xyz_message_t){XYZ_KIND_PAYLOAD, sizeof(place), &place, {0}};
+        message = &announcement;
+        length = sizeof(place);
+    }
     size_t skip = xyz_lines_to_skip(out->ring, out->position, xyz_lines_for(length));
     if (!xyz_writer_has_room(out, out->position + skip + xyz_lines_for(length) + 1)) {
         return false;
@@ -100,9 +94,7 @@ XYZ_NOINLINE static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
     out->position = position + lines;
     wipe(state, position + lines);
     publish(state, line, xyz_stamp(position, true), message->kind, length);
-    if (length < XYZ_BULK_FROM || !state->bulk.bypasses) {
-        own_ahead(out, lines);
-    }
+    own_ahead(out, lines);
     if (lines > 1) {
         memset(&state->is_payload[xyz_ring_index(out->ring, position) + 1], true, lines - 1);
     }

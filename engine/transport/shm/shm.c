@@ -36,6 +36,8 @@ static bool reach(xyz_part_t *part, xyz_peer_t *peer, const xyz_address_t *addre
     state->segment = segment;
     state->address = address->shm;
     state->sleeps = address->sleeps;
+    state->has_helper = address->has_helper;
+    state->number = (uint16_t)engine->counters.shm_peers;
     peer->send = xyz_shm_send_to_inbox;
     peer->fragment = XYZ_SHM_FRAGMENT;
     peer->mover = &xyz_cma_mover;
@@ -113,21 +115,29 @@ static void close_part(xyz_part_t *part)
     free(shm);
 }
 
+static unsigned payload_units(void)
+{
+    long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return (unsigned)xyz_min(2 * xyz_max(cache > 0 ? (size_t)cache : 0, XYZ_MIB) / XYZ_PAYLOAD_UNIT,
+                             XYZ_PAYLOAD_UNITS_MAX);
+}
+
 bool xyz_shm_open(xyz_engine_t *engine)
 {
     static const xyz_handler_t handlers[] = {
         [XYZ_OWN_KIND(XYZ_KIND_RING_OPEN)] = xyz_shm_on_ring_open,
         [XYZ_OWN_KIND(XYZ_KIND_RING_CLOSE)] = xyz_shm_on_ring_close,
         [XYZ_OWN_KIND(XYZ_KIND_RING_CLOSED)] = xyz_shm_on_ring_closed,
+        [XYZ_OWN_KIND(XYZ_KIND_PAYLOAD)] = xyz_shm_on_payload,
         [XYZ_OWN_KIND(XYZ_KIND_CMA_HELP)] = xyz_cma_on_help,
     };
     xyz_shm_address_t *address = &engine->address.shm;
     size_t rings = xyz_min(XYZ_RINGS_MAX, xyz_max(RINGS_MIN, engine->host.node_ranks));
-    xyz_segment_t *segment = xyz_segment_create((unsigned)rings, address);
+    xyz_segment_t *segment = xyz_segment_create((unsigned)rings, payload_units(), address);
     if (segment == NULL) {
         const char *cause = strerror(errno);
         char needed[32];
-        snprintf(needed, sizeof(needed), "%zu", xyz_segment_size(0) / XYZ_KIB);
+        snprintf(needed, sizeof(needed), "%zu", xyz_segment_size(0, 0) / XYZ_KIB);
         XYZ_TELL(engine, XYZ_CANNOT_START, "no shared memory", engine->address.host, cause, needed);
         return false;
     }
@@ -156,6 +166,6 @@ bool xyz_shm_open(xyz_engine_t *engine)
     engine->wake_word = &segment->wake_word;
     engine->helper_word = &segment->helper_word;
     engine->address.transports |= XYZ_TRANSPORT_SHM;
-    engine->counters.shared_memory_bytes = xyz_segment_size(0);
+    engine->counters.shared_memory_bytes = xyz_segment_size(0, 0);
     return true;
 }

@@ -5,6 +5,8 @@
 #include "engine/core/transfer.h"
 #include "engine/transport/shm/bulk.h"
 #include "engine/transport/shm/fd_server.h"
+#include "engine/transport/shm/payloads.h"
+#include "engine/transport/shm/race.h"
 #include "engine/transport/shm/ring.h"
 
 enum {
@@ -12,6 +14,7 @@ enum {
     XYZ_KIND_RING_OPEN,
     XYZ_KIND_RING_CLOSE,
     XYZ_KIND_RING_CLOSED,
+    XYZ_KIND_PAYLOAD,
     XYZ_KIND_CMA_HELP
 };
 
@@ -31,6 +34,12 @@ typedef struct xyz_shm_peer {
     bool can_read;  /* by cross-memory attach */
     bool can_write;
     bool probed;
+    bool has_helper;
+    uint16_t number; /* among the peers that were reached */
+    xyz_race_t races[XYZ_RACES];
+    uint64_t last_transfer_end;
+    bool was_copied;
+    bool has_written; /* to us, so it has mapped our segment */
     bool sleeps;
     xyz_node_t reached;
     uint64_t inbox_end;  /* once it has left: one more than where its messages in our inbox end */
@@ -45,8 +54,7 @@ typedef struct xyz_shm_peer {
         XYZ_RING_IN_USE,
         XYZ_RING_CLOSING, /* it is ours until the peer has read it to the end */
     } ring;
-    uint32_t taken;    /* its index */
-    uint32_t in_index; /* that of the peer's ring here */
+    uint32_t taken; /* its index */
 
     /* For waking its helper. */
     unsigned other_traffic; /* by the inbox, and chunks */
@@ -83,10 +91,12 @@ typedef struct {
     xyz_cma_t cma;
     xyz_segment_t *segment;
     xyz_fd_server_t fd_server;
-    xyz_queue_t reached;         /* the peers whose segment is attached */
-    uint64_t next_look;          /* for dead peers */
-    xyz_chore_t sweep;           /* lets go of peers that have left */
-    size_t ring_bytes;           /* of the rings that are in use here */
+    xyz_queue_t reached;     /* the peers whose segment is attached */
+    uint64_t next_look;      /* for dead peers */
+    xyz_chore_t sweep;       /* lets go of peers that have left */
+    size_t used_bytes;       /* of rings and payloads */
+    xyz_payloads_t payloads; /* has no units until it is first needed */
+    bool has_tried_payloads;
     char stage[XYZ_MESSAGE_MAX]; /* where a message is packed before a bulk write */
 } xyz_shm_t;
 
@@ -108,6 +118,11 @@ void xyz_shm_peer_free(xyz_shm_peer_t *state);
 /* send.c */
 bool xyz_shm_send_to_ring(xyz_peer_t *peer, xyz_message_t *message);
 bool xyz_shm_send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message);
+
+/* long.c. The first writes a message as a payload, if there is room. The caller then sends its
+ * place. */
+xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_payload_t *place);
+void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 
 /* inbox.c */
 bool xyz_inbox_write(xyz_peer_t *peer, xyz_message_t *message);

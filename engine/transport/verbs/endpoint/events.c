@@ -64,12 +64,19 @@ static xyz_path_t *path_of(const xyz_endpoints_t *all, const xyz_notice_t *notic
     return NULL;
 }
 
+static bool is_gone(const xyz_endpoints_t *all, xyz_name_t name)
+{
+    const xyz_peer_t *peer = xyz_map_get(&all->part.engine->peers, name);
+    return peer != NULL && (peer->has_ended || peer->has_left);
+}
+
 static void take_notice(xyz_endpoints_t *all, const xyz_notice_t *notice)
 {
     xyz_connection_t *connection = xyz_slots_find(&all->slots, notice->slot, notice->epoch);
     xyz_path_t *path = NULL;
     switch (notice->what) {
     case XYZ_OPENED:
+        notice->connection->is_aborted |= !notice->connection->is_xrc && is_gone(all, notice->name);
         if (notice->fault != NULL) {
             xyz_slots_break(&all->slots, notice->connection, notice->fault);
         }

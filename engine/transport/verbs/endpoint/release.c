@@ -28,7 +28,7 @@ void xyz_endpoint_end_peer(xyz_part_t *part, xyz_peer_t *peer)
 {
     (void)part;
     xyz_endpoint_t *endpoint = xyz_endpoint_wake(peer);
-    if (endpoint != NULL && !peer->has_left) {
+    if (endpoint != NULL && endpoint->after_draining != XYZ_ENDED) {
         end(endpoint);
     }
 }
@@ -42,12 +42,9 @@ void xyz_endpoint_tick_closed(xyz_endpoint_t *endpoint)
         xyz_endpoint_remove(endpoint);
         return;
     }
-    if (endpoint->is_for_acks && !peer->has_ended) { /* its other transport sees to the peer */
-        return;
-    }
     xyz_flow_activate(&endpoint->flow);
     endpoint->closed_at = endpoint->closed_at != 0 ? endpoint->closed_at : endpoint->all->now;
-    if (!peer->has_ended && !peer->has_left &&
+    if (!peer->has_ended && endpoint->after_draining != XYZ_ENDED &&
         endpoint->all->now - endpoint->closed_at >= XYZ_LINGER_MS) {
         xyz_peer_note_leaving(peer);
         end(endpoint);

@@ -12,24 +12,30 @@ static bool wants_answers(const xyz_endpoint_t *endpoint)
            endpoint->connection->rail->port.gid.fabric == XYZ_IWARP;
 }
 
-static void say_goodbye_by_hello(xyz_endpoint_t *endpoint)
+static bool has_hellos(xyz_endpoint_t *endpoint)
 {
     const xyz_path_t *path = xyz_endpoint_path(endpoint);
-    if (path->route.rail.control_qp != 0 && path->rail->address->control_qp != 0) {
-        xyz_slots_call(&endpoint->all->slots, path, (xyz_call_t){.is_goodbye = true});
+    return path->route.rail.control_qp != 0 && path->rail->address->control_qp != 0;
+}
+
+/* Where the lane does not take it, or is not worth a new connection. */
+static void say_goodbye_by_hello(xyz_endpoint_t *endpoint, uint64_t now, bool at_once)
+{
+    if (now < endpoint->next_hello) {
+        return;
     }
+    if ((at_once || endpoint->next_hello != 0) && has_hellos(endpoint)) {
+        xyz_slots_call(&endpoint->all->slots, xyz_endpoint_path(endpoint),
+                       (xyz_call_t){.is_goodbye = true});
+    }
+    endpoint->next_hello = now + XYZ_GOODBYE_HELLO_MS;
 }
 
 static void say_goodbye(xyz_endpoint_t *endpoint, uint64_t now)
 {
     xyz_flow_t *flow = &endpoint->flow;
     bool needs_answer = wants_answers(endpoint);
-    if (now >= endpoint->next_hello) {
-        if (endpoint->next_hello != 0) {
-            say_goodbye_by_hello(endpoint);
-        }
-        endpoint->next_hello = now + XYZ_GOODBYE_HELLO_MS;
-    }
+    say_goodbye_by_hello(endpoint, now, false);
     if (endpoint->state == XYZ_CONNECTED && flow->said_goodbye) {
         endpoint->has_left = !needs_answer && xyz_connected_has_sent(endpoint);
     } else if (now >= endpoint->next_goodbye &&
@@ -61,17 +67,15 @@ static bool has_delivered(xyz_endpoint_t *endpoint, uint64_t now, bool *is_linge
     if (!flow->is_leaving) {
         xyz_endpoint_note(endpoint, "this rank is finalizing");
     }
-    if (endpoint->is_resting && !endpoint->has_left) { /* it is not worth a connection */
-        say_goodbye_by_hello(endpoint);
-        endpoint->has_left = true;
-    }
     flow->is_leaving = true;
     flow->is_plain = endpoint->watch.is_suspect = false;
-    if (!endpoint->has_left) {
+    if (!endpoint->has_left && endpoint->is_resting && has_hellos(endpoint)) {
+        say_goodbye_by_hello(endpoint, now, true);
+    } else if (!endpoint->has_left) {
         xyz_flow_activate(flow);
         say_goodbye(endpoint, now);
-        *is_lingering = true;
     }
+    *is_lingering |= !endpoint->has_left;
     return true;
 }
 

@@ -3,24 +3,30 @@
 
 #include <stdlib.h>
 
+typedef struct {
+    xyz_peer_t *peer;
+    xyz_pin_t *pin; /* NULL if the key is the module's */
+    uint64_t kernel_handle;
+} lease_t;
+
 static void grant(xyz_peer_t *peer, const xyz_key_request_t *request, char *base, unsigned access,
                   xyz_key_reply_t *reply)
 {
     xyz_rdma_t *rdma = xyz_rdma_of(peer->engine);
-    uint64_t handle;
+    lease_t lease = {.peer = peer};
     uint32_t key;
-    if (request->rail < rdma->network->rail_count) {
-        xyz_pin_t *pin = xyz_memory_pin(rdma, request->rail, base, request->length, access);
-        if (pin != NULL) {
-            reply->lease = xyz_id_add(peer->engine, XYZ_ID_LEASE, pin);
-            reply->remote_key = xyz_pin_on(pin, request->rail)->rkey;
-        }
-    } else if (request->rail == XYZ_KERNEL_RAIL && xyz_endpoint_meet(peer) != NULL &&
-               xyz_endpoint_kernel_lease(xyz_endpoint_wake(peer), base, request->length, access,
-                                         &handle, &key)) {
-        reply->lease = xyz_id_add(peer->engine, XYZ_ID_KERNEL_LEASE, (void *)(uintptr_t)handle);
-        reply->remote_key = key;
+    if (request->rail < rdma->network->rail_count &&
+        (lease.pin = xyz_memory_pin(rdma, request->rail, base, request->length, access)) != NULL) {
+        key = xyz_pin_on(lease.pin, request->rail)->rkey;
+    } else if (request->rail != XYZ_KERNEL_RAIL || xyz_endpoint_meet(peer) == NULL ||
+               !xyz_endpoint_kernel_lease(xyz_endpoint_wake(peer), base, request->length, access,
+                                          &lease.kernel_handle, &key)) {
+        return;
     }
+    reply->lease =
+        xyz_id_add(peer->engine, XYZ_ID_LEASE,
+                   memcpy(xyz_alloc(peer->engine, sizeof(lease)), &lease, sizeof(lease)));
+    reply->remote_key = key;
 }
 
 typedef struct {
@@ -79,17 +85,32 @@ void xyz_lease_on_request(xyz_peer_t *peer, unsigned kind, const void *data, siz
     xyz_lane_enqueue(peer, &answer->waiter);
 }
 
+static void take_back(xyz_rdma_t *rdma, lease_t *lease, xyz_id_t id)
+{
+    if (lease->pin != NULL) {
+        xyz_memory_unpin(rdma, lease->pin);
+    } else {
+        xyz_kernel_take_back(&rdma->kernel, lease->kernel_handle);
+    }
+    xyz_ids_remove(&rdma->part.engine->ids, id);
+    free(lease);
+}
+
 void xyz_lease_on_return(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
-    xyz_rdma_t *rdma = xyz_rdma_of(peer->engine);
-    xyz_id_t lease;
-    xyz_message_head(peer, &lease, sizeof(lease), data, length);
-    void *handle = xyz_ids_find(&peer->engine->ids, XYZ_ID_KERNEL_LEASE, lease);
-    if (handle != NULL) {
-        xyz_kernel_take_back(&rdma->kernel, (uintptr_t)handle);
-    } else {
-        xyz_memory_unpin(rdma, xyz_peer_object(peer, XYZ_ID_LEASE, lease));
+    xyz_id_t id;
+    xyz_message_head(peer, &id, sizeof(id), data, length);
+    take_back(xyz_rdma_of(peer->engine), xyz_peer_object(peer, XYZ_ID_LEASE, id), id);
+}
+
+void xyz_leases_take_back(xyz_rdma_t *rdma, const xyz_peer_t *peer)
+{
+    const xyz_ids_t *ids = &rdma->part.engine->ids;
+    for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_LEASE, id)) != 0;) {
+        lease_t *lease = xyz_ids_find(ids, XYZ_ID_LEASE, id);
+        if (peer == NULL || lease->peer == peer) {
+            take_back(rdma, lease, id);
+        }
     }
-    xyz_ids_remove(&peer->engine->ids, lease);
 }

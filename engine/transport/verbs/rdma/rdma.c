@@ -307,6 +307,7 @@ static void on_key_reply(xyz_peer_t *peer, unsigned kind, const void *data, size
 static void end_peer(xyz_part_t *part, xyz_peer_t *peer)
 {
     xyz_ids_t *ids = &part->engine->ids;
+    xyz_leases_take_back(xyz_rdma_of(part->engine), peer);
     for (xyz_id_t id = 0; (id = xyz_ids_next(ids, XYZ_ID_PIECE, id)) != 0;) {
         piece_t *piece = xyz_ids_find(ids, XYZ_ID_PIECE, id);
         if (piece->transfer->peer == peer) {
@@ -340,6 +341,7 @@ bool xyz_rdma_open(xyz_rdma_t *rdma, xyz_engine_t *engine, xyz_network_t *networ
 
 void xyz_rdma_close(xyz_rdma_t *rdma)
 {
+    xyz_leases_take_back(rdma, NULL);
     xyz_kernel_nodes_close(rdma);
     xyz_kernel_close(&rdma->kernel);
 }

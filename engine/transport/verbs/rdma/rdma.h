@@ -78,6 +78,7 @@ extern const xyz_mover_t xyz_rdma_mover;
 
 /* lease.c */
 void xyz_lease_on_request(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_leases_take_back(xyz_rdma_t *rdma, const xyz_peer_t *peer); /* with NULL, everyone's */
 void xyz_lease_on_return(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 
 /* memory.c */

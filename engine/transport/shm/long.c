@@ -1,0 +1,68 @@
+/* Writing and reading the payloads of long messages. */
+#include "engine/transport/shm/segment.h"
+#include "engine/transport/shm/state.h"
+
+XYZ_RARE static void open_payloads(xyz_shm_t *shm)
+{
+    xyz_segment_t *segment = shm->segment;
+    size_t length = segment->payload_units * XYZ_PAYLOAD_UNIT;
+    shm->has_tried_payloads = true;
+    if (length != 0 && xyz_segment_populate(xyz_payload_at(segment, 0), length)) {
+        shm->payloads.units = segment->payload_units;
+        shm->used_bytes += length;
+        shm->part.engine->counters.shared_memory_bytes += length;
+    }
+}
+
+xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_payload_t *place)
+{
+    xyz_shm_t *shm = xyz_shm_of(peer);
+    xyz_bulk_t *bulk = &xyz_shm_state(peer)->bulk;
+    if (XYZ_UNLIKELY(!shm->has_tried_payloads)) {
+        open_payloads(shm);
+    }
+    *place = (xyz_payload_t){.kind = (uint16_t)message->kind,
+                             .skip = (uint16_t)(-(size_t)message->head_length % XYZ_LINE / 8 * 8),
+                             .length = message->head_length + message->body.length};
+    uint16_t reader = xyz_shm_state(peer)->number;
+    xyz_room_t room = xyz_shm_state(peer)->has_written
+                          ? xyz_payloads_find(&shm->payloads, shm->segment, reader,
+                                              place->skip + place->length, place)
+                          : XYZ_ROOM_NONE;
+    if (room != XYZ_ROOM_FOUND) {
+        return room;
+    }
+    char *start = xyz_payload_at(shm->segment, place->unit);
+    char *body = start + place->skip + message->head_length;
+    if (message->body.layout == NULL && message->body.length > XYZ_LINE) {
+        size_t odd = -(uintptr_t)body % XYZ_LINE;
+        xyz_copy(start + place->skip, message->head, message->head_length);
+        xyz_copy_short(body, message->body.base, odd);
+        xyz_bulk_write(bulk, body + odd, message->body.base + odd, message->body.length - odd);
+    } else if (xyz_bulk_claims(bulk)) {
+        place->length = xyz_message_write(peer->engine, message, shm->stage + place->skip);
+        xyz_bulk_write(bulk, start, shm->stage, place->skip + place->length);
+    } else {
+        place->length = xyz_message_write(peer->engine, message, start + place->skip);
+    }
+    xyz_payloads_take(&shm->payloads, reader, place);
+    peer->fragment = bulk->bypasses ? XYZ_SHM_FAR_FRAGMENT : XYZ_SHM_FRAGMENT;
+    peer->engine->counters.shm_bytes += place->length - sizeof(*place);
+    return room;
+}
+
+void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    xyz_payload_t place;
+    xyz_message_head(peer, &place, sizeof(place), data, length);
+    xyz_segment_t *segment = xyz_shm_peer(peer)->segment;
+    if (segment == NULL || place.length > XYZ_MESSAGE_MAX || place.kind == XYZ_KIND_PAYLOAD ||
+        !xyz_within(place.unit * XYZ_PAYLOAD_UNIT + place.skip, place.length, 0,
+                    segment->payload_units * XYZ_PAYLOAD_UNIT)) {
+        xyz_peer_fail_packet(peer, "a payload outside its segment");
+    }
+    xyz_lane_deliver(peer, place.kind, xyz_payload_at(segment, place.unit) + place.skip,
+                     place.length);
+    atomic_store_explicit(&segment->read[place.unit], (uint8_t)place.tag, memory_order_release);
+}

@@ -1,0 +1,44 @@
+#include "engine/transport/shm/payloads.h"
+
+#define PASSES 4 /* over unread payloads */
+
+_Static_assert((XYZ_MESSAGE_MAX + XYZ_LINE) / XYZ_PAYLOAD_UNIT < UINT8_MAX, "a length must fit");
+
+static uint32_t units_for(size_t length)
+{
+    return (uint32_t)((length + XYZ_PAYLOAD_UNIT - 1) / XYZ_PAYLOAD_UNIT);
+}
+
+/* `next` never lies inside a payload that is unread, so only those that start ahead matter. */
+xyz_room_t xyz_payloads_find(xyz_payloads_t *writer, const xyz_segment_t *segment, uint16_t reader,
+                             size_t length, xyz_payload_t *place)
+{
+    uint32_t wanted = units_for(length);
+    for (uint32_t passes = 0, at = writer->next; passes < PASSES && wanted <= writer->units;) {
+        if (writer->next + wanted > writer->units) {
+            at = writer->next = 0;
+        } else if (at == writer->next + wanted) {
+            place->unit = (uint16_t)writer->next;
+            place->tag = (uint8_t)(writer->starts[writer->next].tag + 1);
+            return XYZ_ROOM_FOUND;
+        } else if (writer->starts[at].length == 0 ||
+                   atomic_load_explicit(&segment->read[at], memory_order_acquire) ==
+                       writer->starts[at].tag) {
+            writer->starts[at++].length = 0;
+        } else if (writer->starts[at].reader == reader) {
+            return XYZ_ROOM_LATER;
+        } else {
+            at = writer->next = at + writer->starts[at].length;
+            passes++;
+        }
+    }
+    return XYZ_ROOM_NONE;
+}
+
+void xyz_payloads_take(xyz_payloads_t *writer, uint16_t reader, const xyz_payload_t *place)
+{
+    writer->starts[place->unit].reader = reader;
+    writer->starts[place->unit].tag = (uint8_t)place->tag;
+    writer->starts[place->unit].length = (uint8_t)units_for(place->skip + place->length);
+    writer->next = place->unit + writer->starts[place->unit].length;
+}

@@ -1,0 +1,43 @@
+/* A rank's pool of payloads, in its own segment, which it shares among all its peers. A long
+ * message is written there, and only its place goes by the lane.
+ *
+ * Writing is several times faster once the lines have left the last reader's L2 cache, so a lap is
+ * twice as long as that. Rings of such a length would be too many on a wide node. */
+#ifndef XYZ_SHM_PAYLOADS_H
+#define XYZ_SHM_PAYLOADS_H
+
+#include "engine/transport/shm/layout.h"
+
+/* The writer's side. All zeros, with `units` set, is an empty one. */
+typedef struct {
+    uint32_t units;
+    uint32_t next;
+    struct {
+        uint8_t tag;    /* of the last payload that started here; its reader echoes it */
+        uint8_t length; /* of that payload, until it is seen to be read */
+        uint16_t reader;
+    } starts[XYZ_PAYLOAD_UNITS_MAX];
+} xyz_payloads_t;
+
+typedef struct {
+    uint16_t unit;
+    uint16_t tag;
+    uint16_t kind;
+    uint16_t skip; /* bytes before the head, so that the body starts a line */
+    uint64_t length;
+} xyz_payload_t;
+XYZ_WIRE_SIZE(xyz_payload_t, 16);
+
+typedef enum {
+    XYZ_ROOM_FOUND,
+    XYZ_ROOM_LATER, /* this very reader is a lap behind */
+    XYZ_ROOM_NONE,
+} xyz_room_t;
+
+/* Finds room for that many bytes. Other readers' unread payloads are passed over, so a slow reader
+ * holds up nobody else. */
+xyz_room_t xyz_payloads_find(xyz_payloads_t *writer, const xyz_segment_t *segment, uint16_t reader,
+                             size_t length, xyz_payload_t *place);
+void xyz_payloads_take(xyz_payloads_t *writer, uint16_t reader, const xyz_payload_t *place);
+
+#endif
