@@ -72,9 +72,8 @@ def hydra_peer(prefix: Path, others: list[Path]) -> Contender:
     if not headers or not (prefix / "bin/mpiexec.hydra").exists():
         raise SystemExit(f"bench: {prefix} has no MPI, or needs MPICH as another --peer.")
     library = f"{prefix}/lib"
-    compiler = shlex.join(
-        ["cc", f"-I{headers[0]}/include", f"{library}/libmpi.so.12", f"-Wl,-rpath,{library}"]
-    )
+    libmpi = min(Path(library).glob("libmpi.so.*"), key=lambda path: len(path.name))
+    compiler = shlex.join(["cc", f"-I{headers[0]}/include", str(libmpi), f"-Wl,-rpath,{library}"])
     launch = [
         "env",
         f"I_MPI_ROOT={prefix}",

@@ -77,35 +77,82 @@ XYZ_NOINLINE static int start_access(ompi_win_t *win, const call_t *call)
     return MPI_SUCCESS;
 }
 
-/* A put or get of plain memory, on a mapped window that is ready for it, is just a copy. */
-XYZ_INLINE bool copy_fast(ompi_win_t *win, const data_t *own, int rank, ptrdiff_t displacement,
-                          size_t count, const ompi_datatype_t *type, bool is_put)
+XYZ_INLINE bool is_alike(const data_t *own, size_t count, const ompi_datatype_t *type)
 {
-    mca_osc_xyz_module_t *module = mca_osc_xyz_module(win);
-    if (!XYZ_FAST_PATHS || !module->rma.is_mapped || mca_osc_xyz_has_gpu || own->type != type ||
-        own->count != count || !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
-        type->super.true_lb != 0) {
-        return false;
-    }
-    size_t length = mca_osc_xyz_length(own);
+    return own->type == type && own->count == count;
+}
+
+/* The fast paths are for plain memory of one type on both sides, in a window that is mapped here
+ * and needs no further lock. Returns the target, and the place in its window; or NULL. */
+XYZ_INLINE xyz_rma_target_t *locate_fast(mca_osc_xyz_module_t *module, int rank,
+                                         ptrdiff_t displacement, size_t length,
+                                         const ompi_datatype_t *type, char **place)
+{
     size_t offset;
+    if (!XYZ_FAST_PATHS || !module->rma.is_mapped || mca_osc_xyz_has_gpu ||
+        !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) || type->super.true_lb != 0) {
+        return NULL;
+    }
     xyz_lock(module->rma.engine);
     xyz_rma_target_t *target = mca_osc_xyz_target(module, rank);
     bool is_ready = target->turns != NULL && enter_epoch(module, target) &&
                     (target->lock == XYZ_UNLOCKED || target->lock == XYZ_LOCK_HELD);
-    xyz_unlock(module->rma.engine);
+    xyz_unlock_only(module->rma.engine);
     if (!is_ready || __builtin_mul_overflow((size_t)displacement, (size_t)target->unit, &offset) ||
         !xyz_within(offset, length, 0, target->region.length)) {
+        return NULL;
+    }
+    *place = target->base + offset;
+    return target;
+}
+
+XYZ_INLINE bool copy_fast(ompi_win_t *win, const data_t *own, int rank, ptrdiff_t displacement,
+                          size_t count, const ompi_datatype_t *type, bool is_put)
+{
+    size_t length = mca_osc_xyz_length(own);
+    char *place;
+    if (!is_alike(own, count, type) ||
+        locate_fast(mca_osc_xyz_module(win), rank, displacement, length, type, &place) == NULL) {
         return false;
     }
-    memmove(is_put ? target->base + offset : own->address,
-            is_put ? own->address : target->base + offset, length);
+    if (length == 8) {
+        memmove(is_put ? place : own->address, is_put ? own->address : place, 8);
+    } else {
+        memmove(is_put ? place : own->address, is_put ? own->address : place, length);
+    }
     return true;
 }
 
-static int put_with(const void *address, int own_count, ompi_datatype_t *own_type, int rank,
-                    ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win,
-                    ompi_request_t **request)
+XYZ_INLINE bool reduce_fast(ompi_win_t *win, const data_t *own, const data_t *result, int rank,
+                            ptrdiff_t displacement, int count, ompi_datatype_t *type,
+                            const ompi_op_t *op)
+{
+    size_t length = (size_t)count * type->super.size;
+    int number = ompi_datatype_is_predefined(type) ? ompi_op_ddt_map[type->id] : -1;
+    const ompi_op_base_op_fns_t *functions = &op->o_func.intrinsic;
+    char *place;
+    if (number < 0 || !(op->o_flags & OMPI_OP_FLAGS_INTRINSIC) || op->op_type > OMPI_OP_MINLOC ||
+        op == MPI_NO_OP || functions->fns[number] == NULL || !is_alike(own, (size_t)count, type) ||
+        (result->type != NULL && !is_alike(result, (size_t)count, type))) {
+        return false;
+    }
+    xyz_rma_target_t *target =
+        locate_fast(mca_osc_xyz_module(win), rank, displacement, length, type, &place);
+    if (target == NULL) {
+        return false;
+    }
+    xyz_turns_begin_update(target->turns);
+    if (result->type != NULL) {
+        xyz_copy(result->address, place, length);
+    }
+    functions->fns[number](own->address, place, &count, &type, functions->modules[number]);
+    xyz_turns_end_update(target->turns);
+    return true;
+}
+
+XYZ_INLINE int put_with(const void *address, int own_count, ompi_datatype_t *own_type, int rank,
+                        ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win,
+                        ompi_request_t **request)
 {
     data_t origin = {(void *)address, (size_t)own_count, own_type};
     if (request == NULL && copy_fast(win, &origin, rank, displacement, (size_t)count, type, true)) {
@@ -121,9 +168,9 @@ static int put_with(const void *address, int own_count, ompi_datatype_t *own_typ
                                        request});
 }
 
-static int get_with(void *address, int own_count, ompi_datatype_t *own_type, int rank,
-                    ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win,
-                    ompi_request_t **request)
+XYZ_INLINE int get_with(void *address, int own_count, ompi_datatype_t *own_type, int rank,
+                        ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win,
+                        ompi_request_t **request)
 {
     data_t result = {address, (size_t)own_count, own_type};
     if (request == NULL &&
@@ -141,11 +188,16 @@ static int get_with(void *address, int own_count, ompi_datatype_t *own_type, int
 }
 
 /* With no result type, it only accumulates. */
-static int fetch_with(const void *address, int own_count, ompi_datatype_t *own_type, void *result,
-                      int result_count, ompi_datatype_t *result_type, int rank,
-                      ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_op_t *op,
-                      ompi_win_t *win, ompi_request_t **request)
+XYZ_INLINE int fetch_with(const void *address, int own_count, ompi_datatype_t *own_type,
+                          void *result, int result_count, ompi_datatype_t *result_type, int rank,
+                          ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_op_t *op,
+                          ompi_win_t *win, ompi_request_t **request)
 {
+    if (request == NULL && reduce_fast(win, &(data_t){(void *)address, (size_t)own_count, own_type},
+                                       &(data_t){result, (size_t)result_count, result_type}, rank,
+                                       displacement, count, type, op)) {
+        return MPI_SUCCESS;
+    }
     call_t call = {{.code = result_type != NULL ? XYZ_RMA_FETCH : XYZ_RMA_UPDATE},
                    {(void *)address, (size_t)own_count, op != MPI_NO_OP ? own_type : NULL},
                    {result, (size_t)result_count, result_type},
@@ -160,9 +212,9 @@ static int fetch_with(const void *address, int own_count, ompi_datatype_t *own_t
                : MPI_ERR_OP;
 }
 
-static int accumulate_with(const void *address, int own_count, ompi_datatype_t *own_type, int rank,
-                           ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_op_t *op,
-                           ompi_win_t *win, ompi_request_t **request)
+XYZ_INLINE int accumulate_with(const void *address, int own_count, ompi_datatype_t *own_type,
+                               int rank, ptrdiff_t displacement, int count, ompi_datatype_t *type,
+                               ompi_op_t *op, ompi_win_t *win, ompi_request_t **request)
 {
     return fetch_with(address, own_count, own_type, NULL, 0, NULL, rank, displacement, count, type,
                       op, win, request);

@@ -2,7 +2,7 @@
 #include "osc_xyz.h"
 
 /* A program may spin on calls that need no progress, and others may need its progress meanwhile. */
-#define QUICK_CALLS_PER_PROGRESS 64
+#define QUICK_CALLS_PER_PROGRESS 256
 
 /* Defines an MPI call that runs its body under the engine's lock. */
 #define LOCKED(win, call) \
@@ -327,6 +327,11 @@ XYZ_INLINE int flush_one(mca_osc_xyz_module_t *module, int rank, xyz_rma_flush_t
     xyz_rma_target_t *target = mca_osc_xyz_target(module, rank);
     if (!module->is_all_locked && (module->locks == 0 || !target->is_open)) {
         return MPI_ERR_RMA_SYNC;
+    }
+    if (XYZ_FAST_PATHS && target->turns != NULL && target->accesses == 0 && !target->has_strayed &&
+        target->lock != XYZ_LOCK_WANTED) {
+        atomic_thread_fence(memory_order_seq_cst);
+        return MPI_SUCCESS;
     }
     if (how == XYZ_RMA_REMOTELY && target->lock == XYZ_LOCK_WANTED && target->batch_length == 0) {
         acquire(target);

@@ -3,8 +3,14 @@
 # What scripts/test runs. `scripts/test --slow` runs the rest of these beds.
 QUICK = {
     "4.1 unit": ["cmocka"],
-    "4.1 host": ["all_checks_pass"],
-    "4.1 soft": ["all_checks_pass_on"],
+    "4.1 host": [
+        "all_checks_pass",
+        "messages_move_while",
+        "an_epoch_ends",
+        "the_manual",
+        "xyz_runs_only",
+    ],
+    "4.1 soft": ["all_checks_pass_on", "an_epoch_ends", "drawn_accesses"],
 }
 
 

@@ -1,5 +1,6 @@
 """Other people's test programs pass over xyz, but for those in tests/outside/expected-failures."""
 
+import os
 import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +50,7 @@ def surprise(case, component, parameters):
 
 def all_end_as_expected(cases, component, **parameters):
     cases = [case for case in cases if case.ranks > 1 or harness.BED == "host"]
+    cases = [case for case in cases if re.match(os.getenv("TEST_OUTSIDE", ""), case.name)]
     with ThreadPoolExecutor(1 if harness.BED == "guest" else AT_ONCE) as pool:
         surprises = list(
             filter(None, pool.map(lambda c: surprise(c, component, parameters), cases))
