@@ -12,6 +12,7 @@ sys.path.append(str(TOP / "bench"))
 from programs import ALONE, PROGRAMS
 
 SCALAPACK = Path("/usr/lib/x86_64-linux-gnu/scalapack/openmpi-tests")
+COARRAYS = Path("/usr/lib/x86_64-linux-gnu/open-coarrays/openmpi/bin")
 # Beside busy programs, each of hpcc's two RandomAccess parts takes a minute or more, on stock Open
 # MPI too. Some of ScaLAPACK's testers need a minute of CPU themselves.
 LONG_SECONDS = 600
@@ -41,6 +42,31 @@ def mpich(suite):
             command = [folder / program, *words]
             cases[name] = Case(name, int(ranks), command, lambda output, _: "No Errors" in output)
     return list(cases.values())
+
+
+def coarrays():
+    """Those of failed images need a fault-tolerant build."""
+    ranks = dict.fromkeys(
+        "allocatable_p2p_event_post increment_my_neighbor issue-422-send-get sendget_convert_nums "
+        "sendget_convert_char_array static_event_post_issue_293 strided_sendget "
+        "sync_image_ring_abort_on_stopped_image".split(),
+        4,
+    )
+    ranks.update(
+        dict.fromkeys(
+            "issue-493-coindex-slice issue-488-multi-dim-cobounds sync_team team_number".split(), 8
+        )
+    )
+    return [
+        Case(
+            f"coarrays/{path.name}",
+            ranks.get(path.name, 2),
+            [path, *["true"] * ("488" in path.name)],
+            lambda output, _: "test passed" in output.lower(),
+        )
+        for path in sorted(COARRAYS.glob("OpenCoarrays-*-tests/*"))
+        if not path.name.startswith("image_fail")
+    ]
 
 
 def scalapack_has_passed(output, _):
@@ -96,6 +122,8 @@ def rows_of(name):
 
 
 def all_cases():
-    cases = scalapack() + others() + mpich("pt2pt") + mpich("rma") + mpich("threads/pt2pt")
+    cases = (
+        scalapack() + others() + coarrays() + mpich("pt2pt") + mpich("rma") + mpich("threads/pt2pt")
+    )
     dropped = [names for names, _ in rows_of("dropped")]
     return [case for case in cases if not any(re.fullmatch(names, case.name) for names in dropped)]

@@ -28,6 +28,8 @@ SAMPLES = {
         "all_checks_pass_on_iwarp_with_no_parameter",
         "a_job_survives_losing_rails",
         "a_peer_that_never_answers",
+        "an_epoch_ends",
+        "outside_sample_passes",
         "xyz_info_checks_two_nodes",
     ],
     "4.1 install": ["the_readme_works", "configure_says_what_to_do", "the_benchmark_writes"],

@@ -51,7 +51,7 @@ def surprise(case, component, parameters):
 def all_end_as_expected(cases, component, **parameters):
     cases = [case for case in cases if case.ranks > 1 or harness.BED == "host"]
     cases = [case for case in cases if re.match(os.getenv("TEST_OUTSIDE", ""), case.name)]
-    with ThreadPoolExecutor(1 if harness.BED == "guest" else AT_ONCE) as pool:
+    with ThreadPoolExecutor(1 if "guest" in harness.BED else AT_ONCE) as pool:
         surprises = list(
             filter(None, pool.map(lambda c: surprise(c, component, parameters), cases))
         )
@@ -72,6 +72,7 @@ def test_outside_suites_pass_on(component, transport):
 
 
 @on("host soft", COMPONENTS, when=OLD and not FULL)
+@on("two-guests", ["mtl"], when=OLD)
 @on("guest", COMPONENTS if FULL else ["btl"], when=OLD)
 def test_outside_sample_passes(component):
     cases = [case for case in all_cases() if case.name in SAMPLE]
