@@ -139,3 +139,49 @@ TEST(broken_xrc_connections_lose_double_and_reorder_nothing)
 {
     run_seeds("transports xrc");
 }
+
+static void count_put(xyz_transfer_t *put, xyz_status_t status)
+{
+    (void)put;
+    assert_int_equal(status, XYZ_OK);
+    unfinished--;
+}
+
+static void put_and_wait(xyz_transfer_t put)
+{
+    unfinished = 1;
+    for (xyz_transfer_start(&put); unfinished != 0;) {
+        step();
+    }
+}
+
+TEST(a_write_that_a_switch_has_held_back_does_not_land_on_newer_data)
+{
+    static const char *const lanes[] = {"transports srq", "transports xrc"};
+    static char bytes[2][XYZ_MIB];
+    for (size_t lane = 0; lane < XYZ_COUNT(lanes); lane++) {
+        xyz_region_t region;
+        cluster_open("01", "all,all", "all,all", lanes[lane]);
+        exchange(10);
+        xyz_region_open(world.engines[1], &region,
+                        &(xyz_buffer_t){.base = bytes[1], .length = XYZ_MIB},
+                        XYZ_ACCESS_REMOTE_READ | XYZ_ACCESS_REMOTE_WRITE, NULL);
+        xyz_transfer_t put = {.peer = world_peer(0, 1),
+                              .local = xyz_plain(bytes[0], XYZ_MIB),
+                              .remote = region.handle,
+                              .length = XYZ_MIB,
+                              .finished = count_put,
+                              .is_put = true};
+        fill(bytes[0], XYZ_MIB, 1);
+        while (soft_counts(0).bytes[1] < XYZ_MIB) {
+            put_and_wait(put);
+        }
+        soft_set_faults((soft_faults_t){.hold_write = 2});
+        put_and_wait(put);
+        fill(bytes[1], XYZ_MIB, 2);
+        assert_true(soft_release_write());
+        verify(bytes[1], XYZ_MIB, 2);
+        xyz_region_close(world.engines[1], &region);
+        cluster_close(NULL);
+    }
+}

@@ -16,11 +16,16 @@ typedef struct {
     double reorder; /* it arrives up to 3 ms late */
     double sever;   /* a work request breaks its connection, before, while or after it arrives */
     unsigned lose;  /* so many of the next datagrams are dropped for sure */
+    unsigned
+        hold_write; /* the next write from the card of that number, from 1, stays in a switch */
     bool withhold;  /* datagrams wait until this is false again */
     void (*damage)(void *bytes, size_t length); /* is given what arrives, in this process */
 } soft_faults_t;
 
 void soft_set_faults(soft_faults_t faults);
+/* Lets that write land, in this process, if its queue pair would still take it. False if none was
+ * held. */
+bool soft_release_write(void);
 /* Gives a node new cards, as SOFT_CARDS would, and clears its counts. None may be open. */
 void soft_set_cards(unsigned node, const char *cards);
 void soft_set_link(unsigned node, unsigned card, bool up);

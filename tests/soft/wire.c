@@ -253,11 +253,48 @@ static void put_in_error(qp_t *end)
     }
 }
 
+static struct {
+    void *bytes;
+    size_t length;
+    uint64_t address;
+    uint32_t qp;
+    uint64_t serial;
+} held;
+
+static void hold_write(const qp_t *end, const wqe_t *wqe)
+{
+    faults.hold_write = 0;
+    held.length = wqe->memory.length;
+    held.bytes = memcpy(malloc(held.length), (void *)wqe->memory.addr, held.length);
+    held.address = wqe->wr.wr.rdma.remote_addr;
+    held.qp = end->qp.qp_num;
+    held.serial = end->serial;
+}
+
+bool soft_release_write(void)
+{
+    LOCKED;
+    const qp_t *end = FABRIC->qps.objects[held.qp];
+    bool was_held = held.bytes != NULL;
+    if (was_held && end != NULL && end->serial == held.serial &&
+        end->attr.qp_state != IBV_QPS_ERR) {
+        memcpy((void *)held.address, held.bytes, held.length);
+    }
+    free(held.bytes);
+    held.bytes = NULL;
+    return was_held;
+}
+
 static enum ibv_wc_status send_connected(qp_t *qp, const wqe_t *wqe)
 {
     qp_t *end = other_end(qp, wqe->memory.length);
     if (end == NULL) { /* among faults, nobody waits for the card to give up */
         return faults.sever != 0 ? IBV_WC_RETRY_EXC_ERR : UNANSWERED;
+    }
+    if (faults.hold_write == qp->card->index + 1 && wqe->wr.opcode == IBV_WR_RDMA_WRITE &&
+        wqe->memory.length != 0) {
+        hold_write(end, wqe);
+        return IBV_WC_RETRY_EXC_ERR;
     }
     fate_t fate =
         wqe->not_ready == 0 && chance(faults.sever) ? LOST + (faults.seed >> 20) % 4 : INTACT;

@@ -43,8 +43,10 @@ def test_attach_may_be_denied_in_one_direction(component):
 
 
 @on("host", COMPONENTS)
-def test_a_helper_that_cannot_write_leaves_the_copy_to_the_receiver(component):
-    reports = checks(component, "a_receive_is_helped", env={"CHECKS_FAULT": "no_writes"})
+def test_a_sender_that_cannot_write_leaves_the_copy_to_the_receiver(component):
+    reports = checks(
+        component, "a_receive_is_helped", env={"CHECKS_FAULT": "no_writes"}, single_copy="always"
+    )
     assert reports[0]["cma_bytes"] == 0 == total(reports, "copy_bytes")
 
 

@@ -112,7 +112,7 @@ def test_the_mtl_says_what_to_add_to_a_sites_setting():
 
 @on("host")
 def test_the_mtl_carries_one_sided_whatever_the_btls():
-    reports = checks("mtl", "puts_and_gets_of_all_sizes_land", env={"OMPI_MCA_btl": "self"})
+    reports = checks("mtl", "puts_and_gets_of_all_sizes_land", env={"OMPI_MCA_btl": "self,vader"})
     assert all(report["cma_bytes"] > 1 << 19 for report in reports)
 
 

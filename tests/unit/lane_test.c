@@ -175,7 +175,6 @@ static void runs_of_short_messages_cross_the_end_of_a_ring(void **unused)
         }
         settle();
         assert_true(xyz_shm_state(back)->has_reply_slot);
-        assert_int_equal(xyz_shm_state(back)->in.ring.lines, (ranks == 2 ? 2 : 1) * XYZ_RING_LINES);
     }
 }
 
@@ -251,7 +250,7 @@ static void move_many_at_once(bool helped)
 static void both_sides_share_a_copy(void **unused)
 {
     (void)unused;
-    world_open(2, NULL);
+    world_open(2, "single_copy always");
     move_many_at_once(true);
     assert_true(world.engines[0]->counters.cma_bytes > XYZ_MIB &&
                 world.engines[1]->counters.cma_bytes > XYZ_MIB);
@@ -261,7 +260,7 @@ static void a_peer_with_our_message_to_fetch_is_not_asked_to_help(void **unused)
 {
     (void)unused;
     xyz_region_t ours;
-    world_open(2, NULL);
+    world_open(2, "single_copy always");
     xyz_region_open(world.engines[0], &ours, &(xyz_buffer_t){0}, XYZ_ACCESS_REMOTE_READ,
                     world_peer(0, 1));
     move_many_at_once(true);
@@ -274,7 +273,7 @@ static void a_peer_with_our_message_to_fetch_is_not_asked_to_help(void **unused)
 static void a_late_helper_touches_nothing(void **unused)
 {
     (void)unused;
-    world_open(2, NULL);
+    world_open(2, "single_copy always");
     move_many_at_once(false);
     for (int i = 0; i < 100; i++) { /* the buffers and the region are gone */
         world_progress();

@@ -325,8 +325,9 @@ void xyz_cma_on_help(xyz_peer_t *peer, unsigned kind, const void *data, size_t l
     if (request.help.job >= XYZ_CMA_JOBS) {
         xyz_peer_fail_packet(peer, "the number of a copy that does not exist");
     }
-    /* memcheck would blame the call for padding in the message. */
-    if (!peer->engine->host.crowded && !xyz_memcheck_is_on() &&
+    /* memcheck would blame the call for padding in the message. A rank that computes keeps its CPU.
+     */
+    if (!peer->engine->host.crowded && !peer->engine->is_serving && !xyz_memcheck_is_on() &&
         allowed(xyz_shm_peer(peer), !request.help.is_put)) {
         request_t *kept = xyz_alloc(peer->engine, sizeof(*kept));
         *kept = request;

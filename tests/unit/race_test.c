@@ -1,0 +1,75 @@
+/* The choice between cross-memory attach and copying, and the pool that copying goes through. */
+#include "engine/transport/shm/payloads.h"
+#include "engine/transport/shm/race.h"
+#include "world.h"
+
+#include <stdlib.h>
+
+/* Returns the share of the time that was lost to the slower way, in percent. */
+static uint64_t run(xyz_race_t *race, uint64_t attach, uint64_t copy)
+{
+    uint64_t spent = 0;
+    for (int i = 0; i < 20000; i++) {
+        bool counts;
+        bool copies = xyz_race_choose(race, &counts);
+        spent += copies ? copy : attach;
+        if (counts) {
+            xyz_race_note(race, copies, copies ? copy : attach, 64 * XYZ_KIB);
+        }
+    }
+    return 100 * spent / (20000 * xyz_min(attach, copy)) - 100;
+}
+
+static void the_race_follows_the_faster_way_as_cpus_move(void **unused)
+{
+    (void)unused;
+    xyz_race_t race = {0};
+    assert_in_range(run(&race, 64000, 8000), 0, 5);
+    assert_in_range(run(&race, 3000, 8000), 0, 5);
+    assert_in_range(run(&race, 9000, 4000), 0, 5);
+}
+
+/* Reader 0 is slow, and the others read at once. */
+static void no_payload_is_written_over_before_it_is_read(void **unused)
+{
+    (void)unused;
+    enum { UNITS = 512 };
+    static xyz_segment_t segment;
+    static xyz_payloads_t writer = {.units = UNITS};
+    xyz_payload_t unread[UNITS];
+    bool is_taken[UNITS] = {false};
+    size_t count = 0;
+    unsigned found = 0;
+    uint64_t state = 1;
+    for (int round = 0; round < 20000; round++) {
+        uint16_t reader = next_random(&state) % 50 != 0;
+        xyz_payload_t place = {.length = 1 + next_random(&state) % XYZ_EAGER_MAX};
+        size_t units = (place.length + XYZ_PAYLOAD_UNIT - 1) / XYZ_PAYLOAD_UNIT;
+        if (xyz_payloads_find(&writer, &segment, reader, place.length, &place) == XYZ_ROOM_FOUND) {
+            assert_true(place.unit + units <= UNITS &&
+                        memchr(is_taken + place.unit, true, units) == NULL);
+            xyz_payloads_take(&writer, reader, &place);
+            found++;
+            if (reader == 0) {
+                memset(is_taken + place.unit, true, units);
+                unread[count++] = place;
+            } else {
+                segment.read[place.unit] = (uint8_t)place.tag;
+            }
+        }
+        for (; round % 200 == 0 && count != 0; count--) {
+            segment.read[unread[count - 1].unit] = (uint8_t)unread[count - 1].tag;
+            memset(is_taken, false, sizeof(is_taken));
+        }
+    }
+    assert_true(found > 19000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_race_follows_the_faster_way_as_cpus_move),
+        cmocka_unit_test(no_payload_is_written_over_before_it_is_read),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
