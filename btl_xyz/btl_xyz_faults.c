@@ -3,6 +3,7 @@
 #include "btl_xyz.h"
 
 #include "common_xyz/compat/ompi.h"
+#include "common_xyz/workarounds/workarounds.h"
 
 typedef struct {
     xyz_done_t done;
@@ -40,13 +41,13 @@ static bool survive(xyz_peer_t *peer)
 static int end_dead_peers(void)
 {
     xyz_engine_t *engine = mca_btl_xyz.engine;
-    for (const opal_proc_t *dead; (dead = mca_common_xyz_dead_rank(known_deaths)) != NULL;) {
+    opal_process_name_t dead;
+    for (int index = known_deaths; mca_common_xyz_dead_rank(index, &dead); known_deaths = ++index) {
         xyz_lock(engine);
-        xyz_peer_t *peer = xyz_map_get(&engine->peers, mca_common_xyz_name(dead));
+        xyz_peer_t *peer = xyz_map_get(&engine->peers, xyz_name(dead.jobid, dead.vpid));
         if (peer != NULL) {
             xyz_peer_end(peer);
         }
-        known_deaths += dead == mca_common_xyz_dead_rank(known_deaths); /* or another thread has */
         xyz_unlock(engine);
     }
     return 0;
@@ -73,6 +74,7 @@ int mca_btl_xyz_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_e
 void mca_btl_xyz_watch_faults(void)
 {
     if (mca_common_xyz_tolerates_faults()) {
+        mca_common_xyz_avoid_han();
         opal_progress_register(end_dead_peers);
     }
 }

@@ -10,6 +10,14 @@
 #include "ompi/message/message.h"
 #include "ompi/runtime/mpiruntime.h"
 
+/* Of a dense group, whose entry may be only a name. */
+static inline opal_process_name_t mca_common_xyz_group_name(const ompi_group_t *group, int rank)
+{
+    ompi_proc_t *proc = group->grp_proc_pointers[rank];
+    return ompi_proc_is_sentinel(proc) ? ompi_proc_sentinel_to_name((uintptr_t)proc)
+                                       : proc->super.proc_name;
+}
+
 /* Whether the program's own calls are over. */
 static inline bool mca_common_xyz_is_finalizing(void)
 {
@@ -98,16 +106,17 @@ static inline bool mca_common_xyz_is_alive(const opal_proc_t *proc)
     return ((const ompi_proc_t *)proc)->proc_active;
 }
 
-/* The ranks that are known to have died, in the order of their deaths; NULL after the last. */
-static inline const opal_proc_t *mca_common_xyz_dead_rank(int index)
+/* The ranks that are known to have died, in the order of their deaths; false after the last. */
+static inline bool mca_common_xyz_dead_rank(int index, opal_process_name_t *name)
 {
     opal_mutex_lock(&ompi_group_afp_mutex);
     const ompi_group_t *dead = ompi_group_all_failed_procs;
-    const opal_proc_t *proc = dead != NULL && index < dead->grp_proc_count
-                                  ? &dead->grp_proc_pointers[index]->super
-                                  : NULL;
+    bool is_there = dead != NULL && index < dead->grp_proc_count;
+    if (is_there) {
+        *name = mca_common_xyz_group_name(dead, index);
+    }
     opal_mutex_unlock(&ompi_group_afp_mutex);
-    return proc;
+    return is_there;
 }
 
 #else
@@ -124,10 +133,10 @@ static inline bool mca_common_xyz_is_alive(const opal_proc_t *proc)
     return proc != NULL;
 }
 
-static inline const opal_proc_t *mca_common_xyz_dead_rank(int index)
+static inline bool mca_common_xyz_dead_rank(int index, opal_process_name_t *name)
 {
-    (void)index;
-    return NULL;
+    (void)index, (void)name;
+    return false;
 }
 
 #endif

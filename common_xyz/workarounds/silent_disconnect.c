@@ -4,7 +4,7 @@
  * Needed by every version. Built into both components. */
 #include "common_xyz/workarounds/workarounds.h"
 
-#include "ompi/communicator/communicator.h"
+#include "common_xyz/compat/ompi.h"
 #include "ompi/mca/pml/pml.h"
 
 #ifdef XYZ_BELOW_LIBMPI
@@ -22,10 +22,7 @@ static xyz_map_t jobs; /* under the engine's lock */
 static void count_ranks(xyz_engine_t *engine, const ompi_group_t *group, long change)
 {
     for (int rank = 0; rank < group->grp_proc_count; rank++) {
-        ompi_proc_t *proc = group->grp_proc_pointers[rank];
-        uint32_t number = ompi_proc_is_sentinel(proc)
-                              ? ompi_proc_sentinel_to_name((uintptr_t)proc).jobid
-                              : proc->super.proc_name.jobid;
+        uint32_t number = mca_common_xyz_group_name(group, rank).jobid;
         if (number == xyz_name_job(engine->host.name)) {
             continue;
         }

@@ -16,6 +16,9 @@ void mca_common_xyz_take_bsend_init(void);
 /* silent_disconnect.c. Likewise. */
 void mca_common_xyz_watch_disconnects(void);
 
+/* han_after_death.c. Call it before the collectives are chosen. */
+void mca_common_xyz_avoid_han(void);
+
 /* ob1_overrun.c. Given the arguments of one of ob1's gets, lowers `size` to what the receive buffer
  * holds. False if that cannot be found out. */
 bool mca_common_xyz_clamp_ob1_get(const void *fragment, const void *local_address,

@@ -149,8 +149,9 @@ CHECK_ON_REQUEST(the_survivors_shrink_and_go_on)
         }
     }
     printf("rank %d has survived\n", rank);
-    MPI_Finalize();
-    exit(0);
+    fflush(stdout);
+    MPIX_Comm_agree(comm, &(int){1});
+    _exit(0); /* after a death, Open MPI's MPI_Finalize hangs by chance, over any transport */
 }
 
 #endif

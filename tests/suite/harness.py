@@ -44,9 +44,7 @@ def environment(extra=None):
             OMPI_MCA_plm_rsh_agent=TOP / "tests/soft/agent", OMPI_MCA_oob_tcp_if_include="lo"
         )
         values.update(OMPI_MCA_plm_rsh_no_tree_spawn=1, OMPI_MCA_if_base_do_not_resolve=1)
-        values.update(
-            PRTE_MCA_plm_ssh_agent=TOP / "tests/soft/agent", PRTE_MCA_prte_if_include="lo"
-        )
+        values.update(PRTE_MCA_plm_ssh_agent=TOP / "tests/soft/agent")
         values.update(PRTE_MCA_plm_ssh_no_tree_spawn=1)
     values.update(CHECKS_REPEATS="20" if FULL and BED == "host" else "1")
     return {key: str(value) for key, value in {**values, **(extra or {})}.items()}

@@ -98,7 +98,9 @@ def test_valgrind_takes_received_data_as_defined(component):
 
 @on("soft", COMPONENTS)
 def test_unmapping_other_memory_leaves_registrations_cached(component):
-    for report in checks(component, "two_buffers_are_exchanged_between_unrelated_unmappings"):
+    for report in checks(
+        component, "two_buffers_are_exchanged_between_unrelated_unmappings", progress="off"
+    ):
         assert report["registrations"] == 2
 
 
