@@ -32,12 +32,7 @@ static void show(const xyz_problem_t *problem)
 void mca_common_xyz_log(void *context, const char *line)
 {
     (void)context;
-    const xyz_engine_t *engine = mca_common_xyz_engine();
-    if (engine != NULL && engine->is_serving) { /* opal_output has one buffer for all threads */
-        fprintf(stderr, "xyz rank %u: %s\n", xyz_name_rank(engine->host.name), line);
-    } else {
-        opal_output(0, "xyz rank %u: %s", opal_proc_local_get()->proc_name.vpid, line);
-    }
+    opal_output(0, "xyz rank %u: %s", opal_proc_local_get()->proc_name.vpid, line);
 }
 
 void mca_common_xyz_print(void (*write)(FILE *out))

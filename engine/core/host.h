@@ -1,5 +1,5 @@
 /* All that the engine needs from the program it runs in. Calls are made with the engine locked,
- * but for `lookup`. The helper thread makes only these: `lookup`, `tell`, `log`, and `pack` and
+ * but for `lookup`. The helper thread makes only these: `lookup`, `tell`, and `pack` and
  * `unpack` of data that is not on a device. */
 #ifndef XYZ_CORE_HOST_H
 #define XYZ_CORE_HOST_H

@@ -33,7 +33,7 @@ $(out)/arm64/%.o: %.c | $(ompi)
 	@mkdir -p $(@D)
 	aarch64-linux-gnu-gcc $(flags) -DXYZ_HELP_DIR='""' -isystem $(ompi) -isystem $(ompi)/openmpi \
 	    -isystem $(out)/arm64/packages/usr/include/aarch64-linux-gnu -idirafter /usr/include \
-	    -idirafter /usr/include/x86_64-linux-gnu -c $< -o $@
+	    -idirafter /usr/include/x86_64-linux-gnu -idirafter common_xyz/compat/missing -c $< -o $@
 
 arm64: $(patsubst %.c,$(out)/arm64/%.o,$(engine) $(wildcard *_xyz/*.c *_xyz/*/*.c tools/*.c))
 

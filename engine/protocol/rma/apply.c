@@ -72,7 +72,8 @@ XYZ_INLINE bool update(const xyz_rma_window_t *window, xyz_rma_action_t action, 
     if (XYZ_UNLIKELY(action.is_pair)) {
         return length == action.element && update_pair(window, action, memory, data, result);
     }
-    bool differs = action.code == XYZ_RMA_COMPARE && memcmp(memory, data + length, length) != 0;
+    bool differs = action.code == XYZ_RMA_COMPARE && data != NULL &&
+                   memcmp(memory, data + length, length) != 0;
     if (result != NULL) {
         xyz_copy(result, memory, length);
     }

@@ -86,7 +86,7 @@ XYZ_INLINE xyz_rma_step_t next_step(const xyz_rma_run_t *run, size_t most)
         left = xyz_max(most / run->action.element, 1) * run->action.element;
         left = xyz_min(left, run->block - run->inside);
     } else if (run->count > 1 && run->inside == 0) {
-        step.count = (uint32_t)xyz_min(run->count, most / left);
+        step.count = (uint32_t)xyz_min(run->count, most / xyz_max(left, 1));
     }
     step.block = (uint32_t)left;
     return step;
