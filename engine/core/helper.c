@@ -47,12 +47,13 @@ static bool must_leave(const xyz_engine_t *engine)
            (*engine->helper_word & XYZ_HELPER_STOPPED);
 }
 
-static void serve(xyz_helper_t *helper)
+/* While the program polls, it reads what comes next itself, and no arrival need wake us. */
+static void serve(xyz_helper_t *helper, bool has_polled)
 {
     xyz_engine_t *engine = helper->engine;
     for (uint64_t until = 0; !must_leave(engine);) {
         bool is_last = xyz_nanoseconds() >= until;
-        if (is_last) {
+        if (is_last && !has_polled) {
             xyz_engine_arm(engine);
         }
         if (xyz_engine_serve(engine) != 0) {
@@ -80,7 +81,7 @@ static unsigned look(xyz_helper_t *helper)
         helper->is_called = false;
         has_polled = true;
     } else if (helper->is_called || !has_polled) {
-        serve(helper);
+        serve(helper, has_polled);
     }
     xyz_engine_nudge(engine);
     unsigned patience = helper->is_called ? 0 : xyz_engine_patience(engine);

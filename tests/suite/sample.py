@@ -18,6 +18,8 @@ QUICK = {
 SAMPLES = {
     "4.1 guest": [
         "verbs_behave_alike",
+        "an_epoch_ends",
+        "messages_move_while",
         "all_checks_pass mtl",
         "a_short_message_is_one_work_request btl",
         "a_buffer_is_registered_once btl",
@@ -28,7 +30,6 @@ SAMPLES = {
         "all_checks_pass_on_iwarp_with_no_parameter",
         "a_job_survives_losing_rails",
         "a_peer_that_never_answers",
-        "an_epoch_ends",
         "outside_sample_passes",
         "xyz_info_checks_two_nodes",
     ],

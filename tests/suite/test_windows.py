@@ -9,7 +9,7 @@ PASSIVE = "an_epoch_ends_while_its_target_computes"
 
 @on("host", COMPONENTS, ["shm"])
 @on("soft", ["mtl"], VERBS, when=OLD)
-@on("two-guests", ["btl"], ["srq"])
+@on("guest", ["btl"], ["srq"])
 def test_an_epoch_ends_while_its_target_computes(component, transport):
     origin = checks(component, PASSIVE, transports=transport)[1]
     assert origin["rdma_bytes"] == (3 * MIB if transport in VERBS[:3] else 0)
