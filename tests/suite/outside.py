@@ -63,6 +63,7 @@ def coarrays():
             ranks.get(path.name, 2),
             [path, *["true"] * ("488" in path.name)],
             lambda output, _: "test passed" in output.lower(),
+            seconds=LONG_SECONDS,  # some wait for millions of round trips
         )
         for path in sorted(COARRAYS.glob("OpenCoarrays-*-tests/*"))
         if not path.name.startswith("image_fail")
