@@ -83,3 +83,53 @@ CHECK_ON_REQUEST(both_ranks_wait_for_all_sends_before_they_receive)
     }
     MPI_Type_free(&strided);
 }
+
+/* Rank 0 takes whatever comes, more slowly than the others send. The last begins late, with longer
+ * messages. Only the second half counts, since the first senders find empty rings. */
+CHECK_ON_REQUEST(every_sender_gets_its_turn)
+{
+    enum { EACH = 3000, LONG = 8000, DATA = 0, STOP, LAST };
+    static char data[LONG];
+    MPI_Status status;
+    if (rank != 0) {
+        if (rank == ranks - 1) {
+            receive_int(0, DATA, WORLD);
+        }
+        for (int i = 1, stops = false; !stops; i++) {
+            memcpy(data, &i, sizeof(i));
+            MPI_Send(data, rank == ranks - 1 ? LONG : 64, MPI_BYTE, 0, DATA, WORLD);
+            if (i % 16 == 0) {
+                MPI_Iprobe(0, STOP, WORLD, &stops, MPI_STATUS_IGNORE);
+            }
+        }
+        receive_int(0, STOP, WORLD);
+        send_int(0, 0, LAST, WORLD);
+        return;
+    }
+    int *sent = allocate((size_t)ranks * sizeof(int));
+    int *served = allocate((size_t)ranks * sizeof(int));
+    int half = EACH * (ranks - 1);
+    for (int i = 0, ended = 0; ended < ranks - 1; i++) {
+        for (int to = 1; to < ranks && (i == half / 2 || i == 2 * half); to++) {
+            if (i == 2 * half || to == ranks - 1) {
+                send_int(0, to, i == 2 * half ? STOP : DATA, WORLD);
+            }
+        }
+        MPI_Recv(data, LONG, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &status);
+        ended += status.MPI_TAG == LAST;
+        sent[status.MPI_SOURCE]++;
+        EXPECT(status.MPI_TAG == LAST || memcmp(data, &sent[status.MPI_SOURCE], sizeof(int)) == 0);
+        served[status.MPI_SOURCE] += i >= half && i < 2 * half;
+        for (double start = MPI_Wtime(); i < 2 * half && MPI_Wtime() < start + 5e-6;) {
+        }
+    }
+    for (int one = 1; one < ranks; one++) {
+        for (int other = 1; other < ranks; other++) {
+            if (2 * served[one] < served[other]) {
+                fail(__FILE__, __LINE__, "a sender got half of another's share", (size_t)one);
+            }
+        }
+    }
+    free(sent);
+    free(served);
+}

@@ -86,6 +86,8 @@ bool xyz_inbox_write(xyz_peer_t *peer, xyz_message_t *message)
         commit(tail, ring, label.lines, message->kind, length);
         peer->engine->counters.shm_bytes += length;
         state->other_traffic++;
+        state->turn_messages++;
+        state->turn_end = tail->end;
     }
     pthread_mutex_unlock(&tail->turn);
     return has_room;

@@ -58,6 +58,7 @@ typedef struct {
     atomic_bool closed;                          /* the owner is finalizing */
     atomic_bool has_left;                        /* and writes nothing more */
     atomic_bool has_died;
+    _Atomic uint32_t turn; /* messages that a writer may have in the inbox, or 0; see fairness.c */
     pthread_mutex_t
         life; /* robust, and held by a thread of the owner's: the kernel marks its death */
     alignas(XYZ_APART) _Atomic uint32_t wake_word; /* see core/sleep.h */

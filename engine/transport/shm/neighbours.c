@@ -60,6 +60,7 @@ void xyz_shm_idle(xyz_part_t *part)
         EACH_REACHED (state, shm) {
             look_for_death(state, now);
         }
+        xyz_fairness_recall_idle(shm);
         xyz_schedule(part->engine, &shm->sweep);
     }
 }

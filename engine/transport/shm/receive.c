@@ -121,8 +121,11 @@ XYZ_NOINLINE static size_t deliver_from_inbox(xyz_shm_t *shm, xyz_line_t *line, 
 
     check_length(peer, &shm->inbox, length, lines);
     if (XYZ_LIKELY(!peer->has_ended)) {
-        xyz_shm_peer(peer)->other_traffic++;
-        xyz_shm_state(peer)->has_written = true;
+        xyz_shm_peer_t *state = xyz_shm_peer(peer);
+        state->other_traffic++;
+        state->has_written = true;
+        shm->period.writers += state->next_period != shm->period.number + 1;
+        state->next_period = shm->period.number + 1;
         xyz_lane_deliver(peer, xyz_header_kind(header), xyz_line_data(line) + sizeof(label),
                          length);
     }
@@ -147,6 +150,9 @@ XYZ_INLINE unsigned poll_inbox(xyz_shm_t *shm)
                            : deliver_from_inbox(shm, line, header);
         atomic_store_explicit(&line->header, 0, memory_order_relaxed);
         xyz_reader_advance(inbox, lines);
+    }
+    if (XYZ_UNLIKELY(count != 0)) {
+        xyz_fairness_note_batch(shm, count, count == BATCH);
     }
     return count;
 }

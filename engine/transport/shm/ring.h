@@ -150,13 +150,17 @@ typedef struct {
     uint64_t released;
 } xyz_reader_t;
 
+XYZ_INLINE void xyz_reader_release(xyz_reader_t *reader)
+{
+    reader->released = reader->position;
+    atomic_store_explicit(&reader->ring.shared->released, reader->position, memory_order_release);
+}
+
 XYZ_INLINE void xyz_reader_advance(xyz_reader_t *reader, size_t lines)
 {
     reader->position += lines;
     if (XYZ_UNLIKELY(reader->position - reader->released >= XYZ_RELEASE_LINES)) {
-        reader->released = reader->position;
-        atomic_store_explicit(&reader->ring.shared->released, reader->position,
-                              memory_order_release);
+        xyz_reader_release(reader);
     }
 }
 

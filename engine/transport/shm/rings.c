@@ -1,6 +1,7 @@
-/* Who has a ring. A writer takes a free one, and says so in the inbox with RING_OPEN. It leaves it
- * with RING_CLOSE, also in the inbox; the reader then reads the ring to its end, and answers with
- * RING_CLOSED. Only then does the writer free it, since it may hold the pair's reply slot. */
+/* Who has a ring. A writer takes a free one, and says so in the inbox with RING_OPEN. It leaves it,
+ * perhaps after the reader's RING_RECALL, with RING_CLOSE, also in the inbox; the reader then reads
+ * the ring to its end, and answers with RING_CLOSED. Only then does the writer free it, since it
+ * may hold the pair's reply slot. */
 #include "engine/base/memcheck.h"
 #include "engine/core/sleep.h"
 #include "engine/transport/shm/segment.h"
@@ -71,10 +72,11 @@ static void move_to_ring(xyz_shm_peer_t *state)
 bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
 {
     xyz_shm_peer_t *state = xyz_shm_state(peer);
-    if (!xyz_inbox_write(peer, message)) {
+    if (!xyz_fairness_has_turn(state) || !xyz_inbox_write(peer, message)) {
         return false;
     }
-    if (state->ring == XYZ_NO_RING && ++state->inbox_messages % MESSAGES_BEFORE_RING == 0) {
+    if (state->ring == XYZ_NO_RING && ++state->inbox_messages % MESSAGES_BEFORE_RING == 0 &&
+        state->segment->turn == 0) {
         take_ring(state);
     }
     if (state->ring == XYZ_RING_TAKEN) {
@@ -97,6 +99,28 @@ void xyz_shm_give_back_ring(xyz_shm_peer_t *state)
     }
 }
 
+/* It waits for room in the inbox. */
+static xyz_resume_t resume_giving_back(xyz_waiter_t *waiter, xyz_peer_t *peer)
+{
+    xyz_shm_peer_t *state = xyz_shm_state(peer);
+    if (state != NULL && !peer->has_ended) {
+        xyz_shm_give_back_ring(state);
+        if (state->ring == XYZ_RING_IN_USE && !state->segment->closed) {
+            return XYZ_LANE_FULL;
+        }
+    }
+    free(waiter);
+    return XYZ_SENT;
+}
+
+void xyz_shm_on_ring_recall(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind, (void)data, (void)length;
+    xyz_waiter_t *waiter = xyz_alloc(peer->engine, sizeof(*waiter));
+    *waiter = (xyz_waiter_t){.resume = resume_giving_back, .allocated = true};
+    xyz_lane_enqueue(peer, waiter);
+}
+
 void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;
@@ -110,6 +134,8 @@ void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, siz
         xyz_peer_fail_packet(peer, "the number of a ring that it cannot have");
     }
     state->in = (xyz_reader_t){.ring = xyz_view_ring(shm->segment, index)};
+    state->is_recalled = false;
+    state->heard_by_period = state->heard_by_look = state->heard - 1; /* it has just talked */
     shm->talkers[shm->talker_count++] = state;
     shm->used_bytes += xyz_ring_size(state->in.ring.lines);
     counters->shared_memory_bytes =

@@ -126,6 +126,7 @@ bool xyz_shm_open(xyz_engine_t *engine)
 {
     static const xyz_handler_t handlers[] = {
         [XYZ_OWN_KIND(XYZ_KIND_RING_OPEN)] = xyz_shm_on_ring_open,
+        [XYZ_OWN_KIND(XYZ_KIND_RING_RECALL)] = xyz_shm_on_ring_recall,
         [XYZ_OWN_KIND(XYZ_KIND_RING_CLOSE)] = xyz_shm_on_ring_close,
         [XYZ_OWN_KIND(XYZ_KIND_RING_CLOSED)] = xyz_shm_on_ring_closed,
         [XYZ_OWN_KIND(XYZ_KIND_PAYLOAD)] = xyz_shm_on_payload,

@@ -12,6 +12,7 @@
 enum {
     XYZ_KIND_RING_WRAP = XYZ_FIRST_KIND(XYZ_PART_SHM),
     XYZ_KIND_RING_OPEN,
+    XYZ_KIND_RING_RECALL,
     XYZ_KIND_RING_CLOSE,
     XYZ_KIND_RING_CLOSED,
     XYZ_KIND_PAYLOAD,
@@ -56,6 +57,14 @@ typedef struct xyz_shm_peer {
     } ring;
     uint32_t taken; /* its index */
 
+    /* For fairness: as a writer to its inbox, and as a reader. */
+    unsigned turn_messages;
+    uint64_t turn_end;
+    unsigned next_period; /* one more than the last in which it used our inbox */
+    unsigned heard_by_period;
+    unsigned heard_by_look;
+    bool is_recalled;
+
     /* For waking its helper. */
     unsigned other_traffic; /* by the inbox, and chunks */
     unsigned traffic_seen;
@@ -83,12 +92,22 @@ typedef struct {
     xyz_cma_work_t work[XYZ_CMA_JOBS];
 } xyz_cma_t;
 
+/* What the inbox's reader has seen lately. */
+typedef struct {
+    unsigned number;
+    unsigned messages;
+    unsigned writers;
+    bool was_behind;
+    bool was_emptied;
+} xyz_period_t;
+
 typedef struct {
     xyz_part_t part;
     xyz_reader_t inbox;
     unsigned talker_count;
     xyz_shm_peer_t *talkers[XYZ_RINGS_MAX]; /* the peers with a ring here */
     xyz_cma_t cma;
+    xyz_period_t period;
     xyz_segment_t *segment;
     xyz_fd_server_t fd_server;
     xyz_queue_t reached;     /* the peers whose segment is attached */
@@ -134,10 +153,16 @@ void xyz_shm_drain(xyz_shm_peer_t *state);
 /* rings.c: who has a ring */
 bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message);
 void xyz_shm_on_ring_open(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_shm_on_ring_recall(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_shm_on_ring_close(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_shm_on_ring_closed(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_shm_give_back_ring(xyz_shm_peer_t *state); /* ours, in its segment */
 void xyz_shm_take_back_ring(xyz_shm_peer_t *state); /* that of a peer that is gone */
+
+/* fairness.c */
+void xyz_fairness_note_batch(xyz_shm_t *shm, unsigned messages, bool has_more); /* of the inbox */
+void xyz_fairness_recall_idle(xyz_shm_t *shm); /* the rings that were silent since the last call */
+bool xyz_fairness_has_turn(xyz_shm_peer_t *state); /* to write to its inbox */
 
 /* neighbours.c: waking them, and noticing their end */
 void xyz_shm_nudge(xyz_part_t *part);

@@ -1,0 +1,86 @@
+/* Sharing a reader among more writers than it has rings. It recalls the rings of the silent, so
+ * that those who talk now can take them. And while too many send more than it can read, it recalls
+ * them all: a ring would let its writer pass the others, who take equal turns in the inbox. */
+#include "engine/transport/shm/state.h"
+
+#define PERIOD 4096 /* messages by the inbox */
+
+/* The turns of all writers together. They are to last while one waits for a CPU, and yet to fit the
+ * inbox if their messages are short. */
+#define ALL_TURNS (XYZ_RING_LINES * 3 / 8)
+
+static void recall(xyz_shm_peer_t *talker)
+{
+    if (!talker->is_recalled && talker->segment != NULL) {
+        talker->is_recalled = true;
+        xyz_lane_post(talker->peer, XYZ_KIND_RING_RECALL, &(uint64_t){0}, sizeof(uint64_t));
+    }
+}
+
+static bool was_silent(const xyz_shm_peer_t *talker, unsigned *seen)
+{
+    bool is_silent = talker->heard == *seen;
+    *seen = talker->heard;
+    return is_silent;
+}
+
+static void end_period(xyz_shm_t *shm)
+{
+    xyz_segment_t *segment = shm->segment;
+    xyz_period_t *period = &shm->period;
+    unsigned writers = period->writers;
+    for (unsigned i = 0; i < shm->talker_count; i++) {
+        xyz_shm_peer_t *talker = shm->talkers[i];
+        if (!was_silent(talker, &talker->heard_by_period)) {
+            writers++;
+        } else if (shm->talker_count == segment->ring_count) {
+            recall(talker);
+        }
+    }
+    bool is_saturated = writers > segment->ring_count &&
+                        (segment->turn != 0 ? period->was_behind : !period->was_emptied);
+    segment->turn = is_saturated ? ALL_TURNS / writers + 1 : 0;
+    for (unsigned i = 0; is_saturated && i < shm->talker_count; i++) {
+        recall(shm->talkers[i]);
+    }
+    *period = (xyz_period_t){.number = period->number + 1};
+}
+
+void xyz_fairness_note_batch(xyz_shm_t *shm, unsigned messages, bool has_more)
+{
+    xyz_period_t *period = &shm->period;
+    period->was_behind |= has_more;
+    period->was_emptied |= !has_more;
+    if ((period->messages += messages) >= PERIOD) {
+        end_period(shm);
+    }
+    if (shm->segment->turn != 0) {
+        xyz_reader_release(&shm->inbox);
+    }
+}
+
+/* One ring may stay, so an idle poll looks at as many places as it would in a job of two. */
+void xyz_fairness_recall_idle(xyz_shm_t *shm)
+{
+    unsigned kept = 0;
+    for (unsigned i = 0; i < shm->talker_count; i++) {
+        xyz_shm_peer_t *talker = shm->talkers[i];
+        if (was_silent(talker, &talker->heard_by_look) && kept != 0) {
+            recall(talker);
+        }
+        kept += !talker->is_recalled;
+    }
+}
+
+bool xyz_fairness_has_turn(xyz_shm_peer_t *state)
+{
+    xyz_segment_t *segment = state->segment;
+    uint32_t turn = segment->turn;
+    if (turn != 0 && state->turn_messages >= turn) {
+        if (xyz_view_inbox(segment).shared->released < state->turn_end) {
+            return false;
+        }
+        state->turn_messages = 0;
+    }
+    return true;
+}
