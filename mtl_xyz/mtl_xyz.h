@@ -48,6 +48,9 @@ void mca_mtl_xyz_open(xyz_engine_t *engine);
 void mca_mtl_xyz_open_sends(mca_mtl_base_module_t *mtl);
 void mca_mtl_xyz_open_receives(mca_mtl_base_module_t *mtl);
 
+/* mtl_xyz_receive.c. Starts to receive a matched message, and frees its handle. */
+void mca_mtl_xyz_receive_message(xyz_receive_t *receive, ompi_message_t **message);
+
 /* workarounds/cm_send_end.c. A send is guarded if it may complete on another thread than its
  * owner's, or is persistent and holds a datatype. Each `take` is called once, after the PML is
  * chosen. */

@@ -85,18 +85,22 @@ static int probe_and_match(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm
     return OMPI_SUCCESS;
 }
 
+void mca_mtl_xyz_receive_message(xyz_receive_t *receive, ompi_message_t **message)
+{
+    xyz_arrival_t *arrival = (*message)->req_ptr;
+    OBJ_RELEASE((*message)->comm); /* a request that needs it holds it by now */
+    ompi_message_return(*message);
+    *message = MPI_MESSAGE_NULL;
+    xyz_lock(mca_mtl_xyz.engine);
+    xyz_tagged_receive_arrival(receive, arrival);
+    xyz_unlock(mca_mtl_xyz.engine);
+}
+
 static int receive_matched(mca_mtl_base_module_t *mtl, opal_convertor_t *convertor,
                            ompi_message_t **message, mca_mtl_request_t *base)
 {
     (void)mtl;
-    xyz_arrival_t *arrival = (*message)->req_ptr;
-    xyz_receive_t *request = prepare(base, (*message)->comm, convertor);
-    OBJ_RELEASE((*message)->comm); /* cm's request holds it now */
-    ompi_message_return(*message);
-    *message = MPI_MESSAGE_NULL;
-    xyz_lock(mca_mtl_xyz.engine);
-    xyz_tagged_receive_arrival(request, arrival);
-    xyz_unlock(mca_mtl_xyz.engine);
+    mca_mtl_xyz_receive_message(prepare(base, (*message)->comm, convertor), message);
     return OMPI_SUCCESS;
 }
 

@@ -1,5 +1,5 @@
 /* Sends and receives of plain memory skip pml/cm, whose requests and convertors cost more than the
- * rest of a short message. These four calls take the place of cm's, and leave it all other data.
+ * rest of a short message. These calls take the place of cm's, and leave it all other data.
  *
  * Worth having in every version. Built into the MTL. */
 #include "mtl_xyz/mtl_xyz.h"
@@ -180,6 +180,31 @@ XYZ_NOINLINE static void wait_alone(const xyz_receive_t *receive)
     }
 }
 
+XYZ_INLINE void prepare_blocking(xyz_receive_t *receive, void *data, size_t count,
+                                 const ompi_datatype_t *datatype)
+{
+    receive->done.run = NULL;
+    atomic_init(&receive->is_done, false);
+    receive->length = 0;
+    receive->buffer = plain_buffer(data, count, datatype);
+}
+
+XYZ_INLINE int finish_blocking(xyz_engine_t *engine, const xyz_receive_t *receive,
+                               ompi_status_public_t *status)
+{
+    if (!receive->is_done) {
+        xyz_engine_progress(engine);
+    }
+    if (!receive->is_done) {
+        wait_alone(receive);
+    }
+    if (status != MPI_STATUS_IGNORE) { /* whose error field MPI_Recv must leave alone */
+        mca_mtl_xyz_describe(status, receive->posted.entry.key,
+                             xyz_min(receive->length, receive->buffer.length), false);
+    }
+    return receive->length > receive->buffer.length ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+}
+
 static int receive_blocking_fast(void *data, size_t count, ompi_datatype_t *datatype, int source,
                                  int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
 {
@@ -191,24 +216,49 @@ static int receive_blocking_fast(void *data, size_t count, ompi_datatype_t *data
     }
     xyz_engine_t *engine = mca_mtl_xyz.engine;
     xyz_receive_t receive;
-    receive.done.run = NULL;
-    atomic_init(&receive.is_done, false);
-    receive.length = 0;
-    receive.buffer = plain_buffer(data, count, datatype);
+    prepare_blocking(&receive, data, count, datatype);
     xyz_lock(engine);
     xyz_tagged_receive(engine, &receive, xyz_envelope(mca_common_xyz_context(comm), source, tag));
     xyz_unlock_only(engine);
-    if (!receive.is_done) {
+    return finish_blocking(engine, &receive, status);
+}
+
+/* cm's probes find the message in the end; until one has come, polling the engine is quicker. */
+XYZ_INLINE void poll_before_probe(void)
+{
+    xyz_engine_t *engine = mca_mtl_xyz.engine;
+    for (unsigned polls = opal_using_threads() ? 0 : early_polls(engine);
+         polls != 0 && xyz_tagged_store_is_empty(engine); polls--) {
         xyz_engine_progress(engine);
     }
-    if (!receive.is_done) {
-        wait_alone(&receive);
+}
+
+static int probe_fast(int source, int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    poll_before_probe();
+    return cm.pml_probe(source, tag, comm, status);
+}
+
+static int probe_and_match_fast(int source, int tag, ompi_communicator_t *comm,
+                                ompi_message_t **message, ompi_status_public_t *status)
+{
+    poll_before_probe();
+    return cm.pml_mprobe(source, tag, comm, message, status);
+}
+
+/* A message that is too long is left to cm, whose request keeps the communicator for its handler.
+ */
+static int receive_matched_fast(void *data, size_t count, ompi_datatype_t *datatype,
+                                ompi_message_t **message, ompi_status_public_t *status)
+{
+    if (XYZ_UNLIKELY(!is_plain(datatype, count) || opal_using_threads() ||
+                     (*message)->count > count * datatype->super.size)) {
+        return cm.pml_mrecv(data, count, datatype, message, status);
     }
-    if (status != MPI_STATUS_IGNORE) { /* whose error field MPI_Recv must leave alone */
-        mca_mtl_xyz_describe(status, receive.posted.entry.key,
-                             xyz_min(receive.length, receive.buffer.length), false);
-    }
-    return receive.length > receive.buffer.length ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+    xyz_receive_t receive;
+    prepare_blocking(&receive, data, count, datatype);
+    mca_mtl_xyz_receive_message(&receive, message);
+    return finish_blocking(mca_mtl_xyz.engine, &receive, status);
 }
 
 /* Whatever wraps cm, such as pml/monitoring, must see every call; and only a convertor knows a
@@ -224,6 +274,9 @@ void mca_mtl_xyz_take_plain_calls(void)
     mca_pml.pml_isend = send_request_fast;
     mca_pml.pml_recv = receive_blocking_fast;
     mca_pml.pml_irecv = receive_request_fast;
+    mca_pml.pml_probe = probe_fast;
+    mca_pml.pml_mprobe = probe_and_match_fast;
+    mca_pml.pml_mrecv = receive_matched_fast;
 }
 
 void mca_mtl_xyz_free_spares(void)

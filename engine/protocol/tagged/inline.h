@@ -26,6 +26,15 @@ XYZ_INLINE bool xyz_tagged_send_fast(xyz_peer_t *peer, xyz_envelope_t envelope, 
     return true;
 }
 
+/* Call it unlocked. */
+XYZ_INLINE bool xyz_tagged_store_is_empty(xyz_engine_t *engine)
+{
+    xyz_lock(engine);
+    bool is_empty = xyz_tagged_of(engine)->matcher.stored.first == NULL;
+    xyz_unlock_only(engine);
+    return is_empty;
+}
+
 XYZ_INLINE void xyz_tagged_receive(xyz_engine_t *engine, xyz_receive_t *receive,
                                    xyz_envelope_t wanted)
 {

@@ -2,7 +2,7 @@
 
 bool xyz_matcher_open(xyz_matcher_t *matcher)
 {
-    *matcher = (xyz_matcher_t){.indexed = 1};
+    *matcher = (xyz_matcher_t){0};
     return xyz_index_open(&matcher->posted) && xyz_index_open(&matcher->unexpected);
 }
 
@@ -42,25 +42,47 @@ void xyz_match_withdraw(xyz_matcher_t *matcher, xyz_posted_t *posted)
     xyz_index_remove(&matcher->posted, &posted->entry);
 }
 
-xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope)
+static bool fits(xyz_envelope_t wanted, xyz_envelope_t envelope)
 {
-    xyz_posted_t *earliest = xyz_match_peek_next(matcher, envelope);
-    if (earliest != NULL) {
-        xyz_match_take_next(matcher);
-        return earliest;
-    }
-    index_recent(matcher);
-    for (unsigned pattern = 0; pattern < XYZ_PATTERNS; pattern++) {
+    unsigned pattern = xyz_pattern(wanted);
+    xyz_envelope_t key = as_pattern(envelope, pattern);
+    return can_match(envelope, pattern) && key.origin == wanted.origin && key.tag == wanted.tag;
+}
+
+static xyz_posted_t *find_indexed(const xyz_matcher_t *matcher, xyz_envelope_t envelope)
+{
+    xyz_posted_t *earliest = NULL;
+    for (unsigned pattern = 0; matcher->posted.keys != 0 && pattern < XYZ_PATTERNS; pattern++) {
         if (matcher->patterns[pattern] == 0 || !can_match(envelope, pattern)) {
             continue;
         }
-        xyz_envelope_t key = as_pattern(envelope, pattern);
-        xyz_entry_t *entry = *xyz_index_place(&matcher->posted, key);
+        xyz_entry_t *entry = *xyz_index_place(&matcher->posted, as_pattern(envelope, pattern));
         xyz_posted_t *posted = entry != NULL ? XYZ_OWNER(entry, xyz_posted_t, entry) : NULL;
         if (posted != NULL && (earliest == NULL || posted->order < earliest->order)) {
             earliest = posted;
         }
     }
+    return earliest;
+}
+
+xyz_posted_t *xyz_match_peek_recent(const xyz_matcher_t *matcher, xyz_envelope_t envelope)
+{
+    if (matcher->recent.first == NULL) {
+        return NULL;
+    }
+    xyz_posted_t *next = XYZ_OWNER(matcher->recent.first, xyz_posted_t, recent);
+    return fits(next->entry.key, envelope) && find_indexed(matcher, envelope) == NULL ? next : NULL;
+}
+
+xyz_posted_t *xyz_match_take_posted(xyz_matcher_t *matcher, xyz_envelope_t envelope)
+{
+    xyz_posted_t *earliest = xyz_match_peek_recent(matcher, envelope);
+    if (earliest != NULL) {
+        xyz_match_take_next(matcher);
+        return earliest;
+    }
+    index_recent(matcher);
+    earliest = find_indexed(matcher, envelope);
     if (earliest != NULL) {
         xyz_match_withdraw(matcher, earliest);
     }
@@ -99,12 +121,19 @@ void xyz_match_remove(xyz_matcher_t *matcher, xyz_unexpected_t *message)
         }
     }
     if (matcher->stored.first == NULL) {
-        matcher->indexed = 1;
+        matcher->indexed = 0;
     }
 }
 
 xyz_unexpected_t *xyz_match_find(xyz_matcher_t *matcher, xyz_envelope_t wanted)
 {
+    if (matcher->stored.first == NULL) {
+        return NULL;
+    }
+    xyz_unexpected_t *oldest = XYZ_OWNER(matcher->stored.first, xyz_unexpected_t, item);
+    if (fits(wanted, oldest->entries[0].key)) {
+        return oldest;
+    }
     unsigned pattern = xyz_pattern(wanted);
     if (!(matcher->indexed >> pattern & 1)) {
         matcher->indexed |= 1U << pattern;

@@ -3,8 +3,8 @@
  * A receive has one of four patterns: its source and its tag are each named or not. Receives are
  * indexed as written, and a message looks up the patterns in use and takes the earliest receive.
  * Messages mostly come in the order of their receives, so those first wait in a plain queue and are
- * indexed only when a message passes the first of them by. Unexpected messages are indexed once for
- * each pattern that has been asked for since there last was none. */
+ * indexed only when a message passes the first of them by. Likewise, unexpected messages are
+ * indexed only when a receive passes the oldest by: for its pattern, and until there are none. */
 #ifndef XYZ_TAGGED_MATCH_H
 #define XYZ_TAGGED_MATCH_H
 
@@ -67,6 +67,10 @@ XYZ_INLINE xyz_posted_t *xyz_match_peek_next(const xyz_matcher_t *matcher, xyz_e
                                                                                             : NULL;
 }
 
+/* The first of the queue, if a message is for it: it may have wildcards, and older receives. */
+xyz_posted_t *xyz_match_peek_recent(const xyz_matcher_t *matcher, xyz_envelope_t envelope);
+
+/* Removes the receive that either peek has returned. */
 XYZ_INLINE void xyz_match_take_next(xyz_matcher_t *matcher)
 {
     matcher->recent.first = matcher->recent.first->next;

@@ -137,29 +137,57 @@ XYZ_NOINLINE void xyz_tagged_on_eager(xyz_peer_t *peer, unsigned kind, const voi
     owe_credit(peer, state, xyz_head_length(&head));
 }
 
-/* What most messages are: short, whole, and for the oldest receive, which has room. */
-void xyz_tagged_on_eager_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+XYZ_INLINE size_t body_length(size_t length)
 {
-    const xyz_eager_head_t *head = data;
+    return length - xyz_eager_head_length(false); /* huge if there is no whole head */
+}
+
+/* False unless there is such a receive, and it has plain room for the message. */
+XYZ_INLINE bool deliver_fast(xyz_peer_t *peer, xyz_posted_t *next, const xyz_eager_head_t *head,
+                             size_t body)
+{
     xyz_engine_t *engine = peer->engine;
     xyz_tagged_peer_t *state = xyz_tagged_state(peer);
-    size_t body = length - xyz_eager_head_length(false); /* huge if there is no whole head */
-    xyz_posted_t *next = NULL;
-    if (XYZ_LIKELY(body <= XYZ_COPY_SHORT && body == xyz_head_length(head) && state != NULL)) {
-        next = xyz_match_peek_next(&xyz_tagged_of(engine)->matcher, xyz_head_envelope(head));
-    }
     xyz_receive_t *receive = next != NULL ? XYZ_OWNER(next, xyz_receive_t, posted) : NULL;
-    if (XYZ_UNLIKELY(receive == NULL || body > receive->buffer.length ||
+    if (XYZ_UNLIKELY(receive == NULL || state == NULL || body > receive->buffer.length ||
                      receive->buffer.layout != NULL)) {
-        xyz_tagged_on_eager(peer, kind, data, length);
-        return;
+        return false;
     }
     xyz_match_take_next(&xyz_tagged_of(engine)->matcher);
-    xyz_copy_short(receive->buffer.base, (const char *)data + xyz_eager_head_length(false), body);
+    xyz_copy_short(receive->buffer.base, (const char *)head + xyz_eager_head_length(false), body);
     receive->is_posted = false;
     receive->length = body;
     complete(engine, receive, XYZ_OK);
     owe_credit(peer, state, body);
+    return true;
+}
+
+/* For a receive that has wildcards, or stands behind one that the message does not match. */
+XYZ_NOINLINE static void on_passing_fast(xyz_peer_t *peer, unsigned kind, const void *data,
+                                         size_t length)
+{
+    xyz_envelope_t envelope = xyz_head_envelope(data);
+    xyz_posted_t *next = xyz_match_peek_recent(&xyz_tagged_of(peer->engine)->matcher, envelope);
+    if (next != NULL && xyz_pattern(envelope) == 0) {
+        next->entry.key = envelope; /* so the general path, too, gives the message to it */
+        if (deliver_fast(peer, next, data, body_length(length))) {
+            return;
+        }
+    }
+    xyz_tagged_on_eager(peer, kind, data, length);
+}
+
+/* What most messages are: short, whole, and for the oldest receive, which has room. */
+void xyz_tagged_on_eager_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    const xyz_matcher_t *matcher = &xyz_tagged_of(peer->engine)->matcher;
+    size_t body = body_length(length);
+    if (XYZ_UNLIKELY(body > XYZ_COPY_SHORT || body != xyz_head_length(data))) {
+        xyz_tagged_on_eager(peer, kind, data, length);
+    } else if (XYZ_UNLIKELY(!deliver_fast(
+                   peer, xyz_match_peek_next(matcher, xyz_head_envelope(data)), data, body))) {
+        on_passing_fast(peer, kind, data, length);
+    }
 }
 
 void xyz_tagged_on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
