@@ -340,7 +340,9 @@ static void rv_resolve(struct rv_connection *connection)
 	error = PTR_ERR_OR_ZERO(id);
 	if (!error) {
 		connection->id = id;
-		rdma_set_service_type(id, job->traffic_class);
+		/* Even 0 would override default_roce_tos (drivers/infiniband/core/cma.c). */
+		if (job->traffic_class)
+			rdma_set_service_type(id, job->traffic_class);
 		error = rdma_resolve_addr(id, (struct sockaddr *)&from,
 					  (struct sockaddr *)&to, RV_RESOLVE_MS);
 	}

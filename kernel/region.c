@@ -4,7 +4,9 @@
  * only marks the region stale: it is never found again, and its pages stay
  * pinned until nothing uses them.
  */
+#include <linux/dma-map-ops.h>
 #include <linux/dma-mapping.h>
+#include <linux/iommu.h>
 #include <linux/mm.h>
 #include <linux/random.h>
 #include <linux/sched/signal.h>
@@ -160,14 +162,33 @@ static int rv_register(struct rv_region *region, struct rv_connection *connectio
 	return error;
 }
 
-/* A cached region is not copied to and from bounce buffers. */
+/* An IOMMU bounces only the partial pages at the two ends (drivers/iommu/dma-iommu.c). */
+static bool rv_ends_are_mapped(struct rv_region *region, struct iommu_domain *domain)
+{
+	struct sg_table *table = &region->table;
+	struct scatterlist *last = sg_last(table->sgl, table->orig_nents);
+	struct scatterlist *mapped = sg_last(table->sgl, table->nents);
+	dma_addr_t end = sg_dma_address(mapped) + sg_dma_len(mapped) - 1;
+
+	return iommu_iova_to_phys(domain, sg_dma_address(table->sgl)) == sg_phys(table->sgl) &&
+	       iommu_iova_to_phys(domain, end) == sg_phys(last) + last->length - 1;
+}
+
+/*
+ * A cached region is not copied to and from bounce buffers. Behind an IOMMU that translates,
+ * Linux 6.1's dma_need_sync() is true of all memory (kernel/dma/mapping.c).
+ */
 static bool rv_is_direct(struct rv_region *region, struct ib_device *device)
 {
+	struct iommu_domain *domain;
 	struct scatterlist *segment;
 	int i;
 
 	if (ib_uses_virt_dma(device))
 		return true;
+	domain = iommu_get_domain_for_dev(device->dma_device);
+	if (domain && iommu_is_dma_domain(domain))
+		return dev_is_dma_coherent(device->dma_device) && rv_ends_are_mapped(region, domain);
 	for_each_sgtable_dma_sg(&region->table, segment, i)
 		if (dma_need_sync(device->dma_device, sg_dma_address(segment)))
 			return false;
