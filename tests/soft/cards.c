@@ -21,6 +21,7 @@ static const card_t profiles[] = {
      .reads = 16,
      .inlined = 316,
      .message = 1 << 30,
+     .multicast = 1,
      .clock_bits = 63,
      .clock_khz = 156250},
     {.device.name = "e810",
@@ -33,6 +34,7 @@ static const card_t profiles[] = {
      .reads = 127,
      .clock_bits = 17,
      .never_resets = 1,
+     .multicast = 1,
      .inlined = 101,
      .message = 0x7fffffff},
     {.device.name = "bnxt",
@@ -45,6 +47,9 @@ static const card_t profiles[] = {
      .cqe = 1048575,
      .srq = 65534,
      .reads = 126,
+     .ahs = 65536,
+     .keys = 262144,
+     .key_error = EIO,
      .inlined = 96,
      .message = 1 << 30},
     {.device.name = "cx3",
@@ -60,8 +65,64 @@ static const card_t profiles[] = {
      .reads = 16,
      .inlined = INLINE_MAX,
      .message = 1 << 30,
+     .multicast = 1,
      .clock_bits = 48,
      .clock_khz = 427000},
+    {.device.name = "cx7",
+     .vendor = 0x2c9,
+     .part = 4129,
+     .infiniband = 1,
+     .speed = 128,
+     .qps = 131072,
+     .wr = 32768,
+     .cqe = 4194303,
+     .srq = 32767,
+     .xrc = 1,
+     .atomics = 1,
+     .reads = 16,
+     .inlined = 316,
+     .message = 1 << 30,
+     .multicast = 1,
+     .needs_relaxed = 1,
+     .clock_bits = 63,
+     .clock_khz = 1000000},
+    {.device.name = "mana",
+     .vendor = 0x1414,
+     .roce_v2 = 1,
+     .qps = 4096,
+     .wr = 4096,
+     .cqe = 65536,
+     .reads = 16,
+     .inlined = INLINE_MAX,
+     .ignores_inline = 1,
+     .message = 1 << 30,
+     .hides_message = 1},
+    {.device.name = "opa",
+     .vendor = 0x1175,
+     .part = 0x24f0,
+     .infiniband = 1,
+     .qps = 32768,
+     .wr = 16383,
+     .cqe = 3145727,
+     .srq = 131071,
+     .srqs = 1024,
+     .ahs = 65535,
+     .atomics = 1,
+     .reads = 16,
+     .message = 1U << 31},
+    {.device.name = "efa",
+     .vendor = 0x1d0f,
+     .part = 0xefa1,
+     .efa = 1,
+     .no_rc = 1,
+     .qps = 256,
+     .ahs = 1024,
+     .wr = 4096,
+     .cqe = 65536,
+     .inlined = 32,
+     .message = 8928,
+     .srd_reads = 1,
+     .srd_writes = 1},
 };
 
 static void change(card_t *card, char *setting)
@@ -73,13 +134,16 @@ static void change(card_t *card, char *setting)
     const struct {
         const char *name;
         unsigned *field;
-    } fields[] = {FIELD(roce_v1), FIELD(roce_v2),    FIELD(qps),        FIELD(spare_qps),
-                  FIELD(wr),      FIELD(cqe),        FIELD(srq),        FIELD(xrc),
-                  FIELD(ud),      FIELD(atomics),    FIELD(reads),      FIELD(inlined),
-                  FIELD(message), FIELD(clock_bits), FIELD(broken_xrc), FIELD(broken_clock),
-                  FIELD(mtu),     FIELD(real_mtu),   FIELD(width),      FIELD(net),
-                  FIELD(subnet),  FIELD(pkey),       FIELD(down),       FIELD(clamps_inline),
-                  FIELD(no_rc),   FIELD(routable)};
+    } fields[] = {FIELD(roce_v1),    FIELD(roce_v2),    FIELD(qps),           FIELD(spare_qps),
+                  FIELD(wr),         FIELD(cqe),        FIELD(srq),           FIELD(xrc),
+                  FIELD(ud),         FIELD(atomics),    FIELD(reads),         FIELD(inlined),
+                  FIELD(message),    FIELD(clock_bits), FIELD(broken_xrc),    FIELD(broken_clock),
+                  FIELD(mtu),        FIELD(real_mtu),   FIELD(width),         FIELD(net),
+                  FIELD(subnet),     FIELD(pkey),       FIELD(down),          FIELD(clamps_inline),
+                  FIELD(no_rc),      FIELD(routable),   FIELD(speed),         FIELD(ahs),
+                  FIELD(spare_ahs),  FIELD(spare_keys), FIELD(keys),          FIELD(srqs),
+                  FIELD(firmware),   FIELD(needs_grh),  FIELD(needs_relaxed), FIELD(srd_reads),
+                  FIELD(srd_writes), FIELD(multicast),  FIELD(deaf)};
     const char *name = strsep(&setting, "=");
     for (size_t i = 0; i < COUNT(fields) && setting != NULL; i++) {
         if (strcmp(name, fields[i].name) == 0) {
@@ -103,14 +167,19 @@ static void describe(card_t *card, unsigned node, unsigned index, char *text)
     card->node = node;
     card->index = card->net = card->subnet = index;
     card->ud = 1;
-    card->spare_qps = UINT32_MAX; /* what other jobs have left of those that it reports */
+    card->spare_qps = card->spare_ahs = card->spare_keys = UINT32_MAX;
     card->mtu = card->real_mtu = 4096;
     card->width = 4;
     card->routable = 4;
     card->pkey = 0xffff;
-    card->device.node_type = IBV_NODE_CA;
-    card->device.transport_type = IBV_TRANSPORT_IB;
+    card->speed = card->speed != 0 ? card->speed : 32;
+    card->ahs = card->ahs != 0 ? card->ahs : INT32_MAX;
+    card->keys = card->keys != 0 ? card->keys : 1 << 24;
+    card->srqs = card->srqs != 0 ? card->srqs : 1 << 23;
+    card->device.node_type = card->efa ? IBV_NODE_UNSPECIFIED : IBV_NODE_CA;
+    card->device.transport_type = card->efa ? IBV_TRANSPORT_UNSPECIFIED : IBV_TRANSPORT_IB;
     snprintf(card->device.name, sizeof(card->device.name), "%s_%u", name, index);
+    snprintf(card->device.dev_name, sizeof(card->device.dev_name), "soft%u", index);
     const char *sysfs = getenv("SOFT_SYSFS");
     if (sysfs != NULL) {
         snprintf(card->device.ibdev_path, sizeof(card->device.ibdev_path), "%s/%u", sysfs, index);
@@ -187,6 +256,20 @@ void soft_set_link(unsigned node, unsigned card, bool up)
     FABRIC->cards[node][card]->down = !up;
 }
 
+void soft_port_event(unsigned node, unsigned card, int event)
+{
+    LOCKED;
+    card_t *changed = FABRIC->cards[node][card];
+    struct ibv_async_event told = {.element.port_num = 1, .event_type = (enum ibv_event_type)event};
+    changed->down =
+        event != IBV_EVENT_PORT_ACTIVE && (changed->down || event == IBV_EVENT_PORT_ERR);
+    changed->new_lid ^= event == IBV_EVENT_LID_CHANGE ? 0x4000 : 0;
+    changed->pkey ^= event == IBV_EVENT_PKEY_CHANGE ? 0x100 : 0;
+    for (const context_t *at = changed->contexts; at != NULL; at = at->next) {
+        ring(at->bell, &told, sizeof(told));
+    }
+}
+
 void soft_refuse_pairs(unsigned node, bool refuses)
 {
     LOCKED;
@@ -196,7 +279,7 @@ void soft_refuse_pairs(unsigned node, bool refuses)
 }
 
 /* LIDs, and the last two bytes of GIDs. */
-static unsigned station(const card_t *card)
+unsigned station(const card_t *card)
 {
     return card->node * CARDS + card->index + 1;
 }
@@ -210,7 +293,7 @@ bool card_gid(const card_t *card, unsigned index, struct ibv_gid_entry *entry)
     }
     entry->gid.raw[14] = (uint8_t)(station(card) >> 8);
     entry->gid.raw[15] = (uint8_t)station(card);
-    if (card->infiniband) {
+    if (card->infiniband || card->efa) {
         return index == 0;
     }
     entry->gid_type = index % 2 == 0 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
@@ -228,21 +311,29 @@ bool path_is_valid(const card_t *card, const struct ibv_ah_attr *path)
 {
     struct ibv_gid_entry source;
     return path->port_num == 1 && path->sl < 16 &&
-           (path->is_global ? card_gid(card, path->grh.sgid_index, &source) : card->infiniband);
+           (path->is_global ? card_gid(card, path->grh.sgid_index, &source)
+                            : card->infiniband && !card->needs_grh);
+}
+
+unsigned path_station(const card_t *card, const struct ibv_ah_attr *path)
+{
+    const uint8_t *gid = path->grh.dgid.raw;
+    return card->infiniband ? path->dlid : (unsigned)gid[14] << 8 | gid[15];
 }
 
 /* Cards reach each other if they are up and on one net. Only RoCE v2 crosses subnets. */
 card_t *path_end(const card_t *card, const struct ibv_ah_attr *path)
 {
     const uint8_t *gid = path->grh.dgid.raw;
-    unsigned which = (card->infiniband ? path->dlid : (unsigned)gid[14] << 8 | gid[15]) - 1;
+    unsigned which = path_station(card, path) - 1;
     card_t *end = which < NODES * CARDS ? FABRIC->cards[which / CARDS][which % CARDS] : NULL;
     struct ibv_gid_entry there;
     if (end == NULL || end->down || card->down || end->net != card->net ||
-        end->infiniband != card->infiniband) {
+        end->infiniband != card->infiniband || end->efa != card->efa || end->new_lid != 0 ||
+        (end->needs_grh && !path->is_global)) {
         return NULL;
     }
-    if (card->infiniband) {
+    if (card->infiniband || card->efa) {
         return end;
     }
     unsigned index = path->grh.sgid_index;

@@ -29,6 +29,10 @@ bool soft_release_write(void);
 /* Gives a node new cards, as SOFT_CARDS would, and clears its counts. None may be open. */
 void soft_set_cards(unsigned node, const char *cards);
 void soft_set_link(unsigned node, unsigned card, bool up);
+/* Makes the change that a port's event stands for, and tells all who have the card open. */
+void soft_port_event(unsigned node, unsigned card, int event);
+/* Commands wait until this is false again. */
+void soft_stall_firmware(bool stalls);
 /* As when other jobs have taken all of the node's queue pairs. */
 void soft_refuse_pairs(unsigned node, bool refuses);
 
@@ -42,7 +46,14 @@ typedef struct {
     unsigned receives;  /* buffers that are posted now */
     unsigned not_ready; /* sends that found no buffer */
     unsigned severed;
-    uint64_t bytes[4]; /* sent or fetched, by card */
+    unsigned opens;               /* of a device */
+    unsigned most_ahs, most_keys; /* on one card, at one time */
+    unsigned groups;              /* that are joined now */
+    unsigned longest_send;
+    uint64_t bytes[4];            /* sent or fetched on connections, by card */
+    unsigned requests, signalled; /* only in SOFT_LOG */
+    uint64_t datagram_bytes;
+    uint64_t multicast_packets;
 } soft_counts_t;
 
 soft_counts_t soft_counts(unsigned node);

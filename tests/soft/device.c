@@ -31,17 +31,17 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
                                  .max_qp = (int)card->qps,
                                  .max_qp_wr = (int)card->wr,
                                  .device_cap_flags = card->xrc ? IBV_DEVICE_XRC : 0,
-                                 .max_sge = 1,
+                                 .max_sge = GATHER_MAX,
                                  .max_sge_rd = 1,
                                  .max_cq = NUMBERS,
                                  .max_cqe = (int)card->cqe,
-                                 .max_mr = NUMBERS,
+                                 .max_mr = (int)card->keys,
                                  .max_pd = NUMBERS,
                                  .max_qp_rd_atom = (int)card->reads,
                                  .max_qp_init_rd_atom = (int)card->reads,
                                  .atomic_cap = card->atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
-                                 .max_ah = NUMBERS,
-                                 .max_srq = card->srq ? NUMBERS : 0,
+                                 .max_ah = (int)card->ahs,
+                                 .max_srq = card->srq ? (int)card->srqs : 0,
                                  .max_srq_wr = (int)card->srq,
                                  .max_srq_sge = 1,
                                  .max_pkeys = card->infiniband ? 3 : 1,
@@ -66,17 +66,22 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
                       size_t size)
 {
     const card_t *card = card_of(context);
-    struct ibv_port_attr all = {
-        .state = card->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
-        .max_mtu = IBV_MTU_4096,
-        .active_mtu = (enum ibv_mtu)(__builtin_ctz(card->mtu) - 7),
-        .gid_tbl_len = GIDS,
-        .max_msg_sz = card->message,
-        .pkey_tbl_len = card->infiniband ? 3 : 1,
-        .lid = card->infiniband ? (uint16_t)(card->node * CARDS + card->index + 1) : 0,
-        .active_width = card->width == 1 ? 1 : 2,
-        .active_speed = 32,
-        .link_layer = card->infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET};
+    struct ibv_port_attr all = {.state = card->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+                                .max_mtu = IBV_MTU_4096,
+                                .active_mtu = (enum ibv_mtu)(__builtin_ctz(card->mtu) - 7),
+                                .gid_tbl_len = GIDS,
+                                .max_msg_sz = card->hides_message ? 0 : card->message,
+                                .pkey_tbl_len = card->infiniband ? 3 : 1,
+                                .lid = card->infiniband ? (uint16_t)(station(card) + card->new_lid)
+                                                        : 0,
+                                .active_width = card->width == 1   ? 1
+                                                : card->width == 2 ? 16
+                                                                   : 2,
+                                .active_speed = (uint8_t)card->speed,
+                                .flags = card->needs_grh ? IBV_QPF_GRH_REQUIRED : 0,
+                                .link_layer = card->efa          ? IBV_LINK_LAYER_UNSPECIFIED
+                                              : card->infiniband ? IBV_LINK_LAYER_INFINIBAND
+                                                                 : IBV_LINK_LAYER_ETHERNET};
     memcpy(attr, &all, size);
     return port == 1 ? 0 : EINVAL;
 }
@@ -146,6 +151,9 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     was_opened = true;
     context->lockable = limit.rlim_cur;
     context->card = OWNER(device, card_t, device);
+    context->next = context->card->contexts;
+    context->card->contexts = context;
+    FABRIC->counts[context->card->node].opens++;
     verbs->sz = sizeof(*verbs);
     verbs->query_port = query_port;
     verbs->query_device_ex = query_device_ex;
@@ -158,6 +166,9 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     offer_queues(verbs);
     offer_pairs(verbs);
     offer_sends(verbs);
+    if (timing != NULL) {
+        timing->opened(context);
+    }
     return &verbs->context;
 }
 
@@ -165,16 +176,21 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 int ibv_close_device(struct ibv_context *context)
 {
     LOCKED;
+    context_t **link = &card_of(context)->contexts;
+    while (*link != context_of(context)) {
+        link = &(*link)->next;
+    }
+    *link = (*link)->next;
     release_opened(context_of(context));
     const soft_counts_t *made = &context_of(context)->counts;
     const char *path = getenv("SOFT_LOG");
-    FILE *log = path != NULL && made->ud != 0 ? fopen(path, "ae") : NULL;
+    FILE *log = path != NULL && made->ud + made->requests != 0 ? fopen(path, "ae") : NULL;
     if (log != NULL) {
         fprintf(log,
                 "{\"node\":%u,\"rc\":%u,\"xrc_sends\":%u,\"xrc_targets\":%u,\"ud\":%u,"
-                "\"left\":%u,\"not_ready\":%u,\"severed\":%u}\n",
+                "\"left\":%u,\"not_ready\":%u,\"severed\":%u,\"requests\":%u,\"signalled\":%u}\n",
                 card_of(context)->node, made->rc, made->xrc_sends, made->xrc_targets, made->ud,
-                made->live_pairs, made->not_ready, made->severed);
+                made->live_pairs, made->not_ready, made->severed, made->requests, made->signalled);
         fclose(log);
     }
     close(context->async_fd);
@@ -199,6 +215,7 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
     LOCKED;
     pd_t *pd = take(sizeof(*pd));
     pd->pd.context = context;
+    pd->ahs_to = card_of(context)->efa ? take(NODES * CARDS + 1) : NULL;
     return &pd->pd;
 }
 
@@ -208,6 +225,7 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     if (((pd_t *)pd)->users != 0) {
         return EBUSY;
     }
+    give(((pd_t *)pd)->ahs_to);
     give(pd);
     return 0;
 }
@@ -216,8 +234,10 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
                                 unsigned access)
 {
+    card_t *card = card_of(pd->context);
     size_t skew = (uintptr_t)addr % (size_t)getpagesize();
     if (length == 0 || iova != (uintptr_t)addr ||
+        (card->needs_relaxed && !(access & IBV_ACCESS_RELAXED_ORDERING)) ||
         ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
          !(access & IBV_ACCESS_LOCAL_WRITE))) {
         return refuse(EINVAL);
@@ -225,10 +245,19 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     if (msync((char *)addr - skew, length + skew, MS_ASYNC) != 0) {
         return refuse(EFAULT);
     }
+    if (timing != NULL) {
+        timing->pins(length);
+    }
+    command(card, 0.1);
     LOCKED;
+    if (card->live_keys == card->keys || card->live_keys == card->spare_keys) {
+        return refuse(card->key_error != 0 ? (int)card->key_error : ENOMEM);
+    }
     if (!lock_memory(pd->context, length)) {
         return refuse(ENOMEM);
     }
+    unsigned *most = &FABRIC->counts[card->node].most_keys;
+    *most = ++card->live_keys > *most ? card->live_keys : *most;
     mr_t *mr = take(sizeof(*mr));
     uint32_t key = number(&FABRIC->mrs, mr) << 16 | (uint16_t)++FABRIC->serial;
     *mr = (mr_t){{pd->context, pd, addr, length, 0, key, key}, access, getpid()};
@@ -245,10 +274,24 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 {
     LOCKED;
     context_of(mr->context)->lockable += mr->length;
+    card_of(mr->context)->live_keys--;
     unnumber(&FABRIC->mrs, mr->lkey >> 16);
     ((pd_t *)mr->pd)->users--;
     give(mr);
     return 0;
+}
+
+static void count_ah(const ah_t *ah, unsigned change)
+{
+    card_t *card = card_of(ah->ah.context);
+    pd_t *pd = (pd_t *)ah->ah.pd;
+    unsigned *most = &FABRIC->counts[card->node].most_ahs;
+    pd->users += change;
+    card->live_ahs += change;
+    *most = card->live_ahs > *most ? card->live_ahs : *most;
+    if (pd->ahs_to != NULL && path_station(card, &ah->path) <= NODES * CARDS) {
+        pd->ahs_to[path_station(card, &ah->path)] += change;
+    }
 }
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -257,9 +300,13 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
     if (!path_is_valid(card_of(pd->context), attr)) {
         return refuse(EINVAL);
     }
+    const card_t *card = card_of(pd->context);
+    if (card->live_ahs == card->ahs || card->live_ahs == card->spare_ahs) {
+        return refuse(ENOMEM);
+    }
     ah_t *ah = take(sizeof(*ah));
     *ah = (ah_t){.ah = {pd->context, pd, 0}, .path = *attr};
-    ((pd_t *)pd)->users++;
+    count_ah(ah, 1);
     return &ah->ah;
 }
 
@@ -269,7 +316,7 @@ int ibv_destroy_ah(struct ibv_ah *ah)
     if (((ah_t *)ah)->sends != 0) {
         misuse("an address handle was destroyed under a send");
     }
-    ((pd_t *)ah->pd)->users--;
+    count_ah((ah_t *)ah, -1U);
     give(ah);
     return 0;
 }

@@ -14,6 +14,8 @@
 #define BLOCK_HEAD 16
 
 static int ringer;
+const soft_timing_t *timing;
+_Thread_local bool is_locked;
 
 void misuse(const char *what)
 {
@@ -45,7 +47,7 @@ static void attach(void)
         pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
         pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
         pthread_mutex_init(&FABRIC->lock, &shared);
-        FABRIC->label = nanoseconds();
+        FABRIC->label = nanoseconds() ^ (uint64_t)getpid() << 40;
         FABRIC->top = (char *)FABRIC + (sizeof(fabric_t) + 63) / 64 * 64;
     }
     flock(fd, LOCK_UN);
@@ -64,13 +66,41 @@ int lock(void)
     if ((error == EBUSY ? pthread_mutex_lock(&FABRIC->lock) : error) == EOWNERDEAD) {
         pthread_mutex_consistent(&FABRIC->lock);
     }
+    is_locked = true;
     return 0;
 }
 
 void unlock(const int *unused)
 {
     (void)unused;
+    is_locked = false;
     pthread_mutex_unlock(&FABRIC->lock);
+}
+
+static atomic_bool is_stalled;
+
+void soft_stall_firmware(bool stalls)
+{
+    is_stalled = stalls;
+}
+
+void command(const card_t *card, double cost)
+{
+    uint64_t wait = 0;
+    while (is_stalled) {
+        usleep(100);
+    }
+    if (card->firmware != 0) {
+        LOCKED;
+        uint64_t now = nanoseconds();
+        uint64_t *free_from = &FABRIC->firmware_free[card->node];
+        *free_from =
+            (*free_from > now ? *free_from : now) + (uint64_t)(cost * 1000 * card->firmware);
+        wait = *free_from - now;
+    }
+    if (wait != 0) {
+        usleep((useconds_t)(wait / 1000));
+    }
 }
 
 /* Blocks are powers of two, with their order in front. */

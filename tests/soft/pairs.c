@@ -8,10 +8,12 @@ static bool fits(const card_t *card, const struct ibv_qp_init_attr_ex *attr)
 {
     const struct ibv_qp_cap *cap = &attr->cap;
     bool receives = attr->qp_type != IBV_QPT_XRC_SEND;
-    return (attr->comp_mask & ~(uint32_t)IBV_QP_INIT_ATTR_XRCD) == IBV_QP_INIT_ATTR_PD &&
+    return (attr->comp_mask &
+            ~(uint32_t)(IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) ==
+               IBV_QP_INIT_ATTR_PD &&
            attr->send_cq != NULL && (!receives || attr->recv_cq != NULL) &&
            (attr->srq == NULL || (receives && ((srq_t *)attr->srq)->xrcd == NULL)) &&
-           cap->max_send_wr <= card->wr && cap->max_send_sge <= 1 &&
+           cap->max_send_wr <= card->wr && cap->max_send_sge <= GATHER_MAX &&
            cap->max_inline_data <= card->inlined &&
            (attr->srq != NULL || (cap->max_recv_wr <= card->wr && cap->max_recv_sge <= 1));
 }
@@ -19,7 +21,9 @@ static bool fits(const card_t *card, const struct ibv_qp_init_attr_ex *attr)
 /* As with mlx5. */
 static size_t locked_by(enum ibv_qp_type type)
 {
-    return type == IBV_QPT_XRC_RECV ? 0 : type == IBV_QPT_UD ? 16 << 10 : 64 << 10;
+    return type == IBV_QPT_XRC_RECV                       ? 0
+           : type == IBV_QPT_UD || type == IBV_QPT_DRIVER ? 16 << 10
+                                                          : 64 << 10;
 }
 
 static void use_queues(struct ibv_qp *qp, unsigned change)
@@ -48,14 +52,17 @@ static struct ibv_qp *hold(struct ibv_context *context, qp_t *target, struct ibv
     return &handle->qp;
 }
 
-static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+struct ibv_qp *make_pair(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-    LOCKED;
     card_t *card = context_of(context)->card;
+    command(card, 1);
+    LOCKED;
     enum ibv_qp_type type = attr->qp_type;
     bool is_target = type == IBV_QPT_XRC_RECV;
-    if ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) ||
-        !((type == IBV_QPT_RC && !card->no_rc) || (type == IBV_QPT_UD && card->ud) ||
+    bool has_builders = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    if ((has_builders && !card->efa) ||
+        !(type == IBV_QPT_DRIVER || (type == IBV_QPT_RC && !card->no_rc) ||
+          (type == IBV_QPT_UD && card->ud) ||
           ((is_target || type == IBV_QPT_XRC_SEND) && card->xrc))) {
         return refuse(EOPNOTSUPP);
     }
@@ -93,10 +100,20 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
         qp->receives = attr->srq == NULL ? rq_create(attr->pd, attr->cap.max_recv_wr) : NULL;
     }
     use_queues(&qp->qp, 1);
-    if (type == IBV_QPT_UD) {
+    if (is_unconnected(qp)) {
         COUNT_MADE(context, ud);
     }
+    if (has_builders) {
+        qp->send_ops = attr->send_ops_flags;
+        offer_builders(qp);
+    }
+    qp->attr.rnr_retry = 7;
     return &qp->qp;
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+    return attr->qp_type == IBV_QPT_DRIVER ? refuse(EINVAL) : make_pair(context, attr);
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
@@ -128,8 +145,7 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 
 struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
-    (void)qp;
-    return NULL;
+    return ((qp_t *)qp)->send_ops != 0 ? &((qp_t *)qp)->ex : NULL;
 }
 
 static void reset(qp_t *qp)
@@ -170,6 +186,11 @@ int ibv_destroy_qp(struct ibv_qp *qp)
     if (((qp_t *)qp)->is_opened) {
         misuse("mlx5 crashes on destroying an XRC target that it has only opened");
     }
+    for (const member_t *at = FABRIC->members; at != NULL; at = at->next) {
+        if (at->qp == (qp_t *)qp) {
+            return EBUSY;
+        }
+    }
     return destroy(qp);
 }
 
@@ -187,7 +208,7 @@ void release_opened(context_t *context)
 /* The InfiniBand specification's table, as the kernel enforces it, without alternate paths. */
 static bool takes(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to, int mask)
 {
-    bool ud = type == IBV_QPT_UD;
+    bool ud = type == IBV_QPT_UD || type == IBV_QPT_DRIVER;
     int access = ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
     int timer = ud || type == IBV_QPT_XRC_SEND ? 0 : IBV_QP_MIN_RNR_TIMER;
     int needed = 0;
@@ -204,7 +225,8 @@ static bool takes(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_sta
         if (!ud && type != IBV_QPT_XRC_RECV) {
             needed |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
         }
-        optional = IBV_QP_CUR_STATE | access | timer;
+        optional =
+            IBV_QP_CUR_STATE | access | timer | (type == IBV_QPT_DRIVER ? IBV_QP_RNR_RETRY : 0);
     } else if (to == IBV_QPS_RTS && (from == IBV_QPS_RTS || from == IBV_QPS_SQE)) {
         optional = IBV_QP_CUR_STATE | access | timer;
     } else if (to != IBV_QPS_RESET && !(to == IBV_QPS_ERR && from != IBV_QPS_RESET)) {
@@ -242,6 +264,7 @@ static void count_connection(struct ibv_qp *qp)
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
+    command(context_of(qp->context)->card, 1);
     LOCKED;
     qp_t *real = ((qp_t *)qp)->real;
     if (qp->qp_type == IBV_QPT_XRC_SEND) { /* the kernel drops what the other half would take */
@@ -265,6 +288,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
     KEEP(TIMEOUT, timeout);
     KEEP(RETRY_CNT, retry_cnt);
     KEEP(RNR_RETRY, rnr_retry);
+    KEEP(MIN_RNR_TIMER, min_rnr_timer);
     KEEP(RQ_PSN, rq_psn);
     KEEP(SQ_PSN, sq_psn);
     KEEP(MAX_QP_RD_ATOMIC, max_rd_atomic);

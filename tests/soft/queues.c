@@ -78,6 +78,9 @@ void complete(cq_t *cq, cqe_t entry)
     entry.time = card->broken_clock ? 0 : card_clock(card);
     cq->entries[cq->tail % (uint32_t)cq->cq.cqe] = entry;
     cq->tail++;
+    if (timing != NULL) {
+        timing->completed(cq);
+    }
     if (cq->armed == FOR_ANY ||
         (cq->armed == FOR_SOLICITED && (entry.is_solicited || entry.wc.status != IBV_WC_SUCCESS))) {
         cq->armed = DISARMED;
@@ -97,7 +100,9 @@ static bool next_entry(cq_t *cq, cqe_t *entry)
             return true;
         }
         if (qp != NULL && qp->serial == entry->serial) {
-            qp->freed = entry->position != 0 ? entry->position : qp->freed;
+            if (entry->position != 0) {
+                qp->freed = is_srd(qp) ? qp->freed + 1 : entry->position;
+            }
             return true;
         }
     }
@@ -107,6 +112,9 @@ static bool next_entry(cq_t *cq, cqe_t *entry)
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 {
     int count = 0;
+    if (timing != NULL) {
+        timing->polls((cq_t *)cq, most);
+    }
     for (cqe_t entry; count < most && next_entry((cq_t *)cq, &entry); count++) {
         completions[count] = entry.wc;
     }
@@ -116,6 +124,9 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
     LOCKED;
+    if (solicited_only && context_of(cq->context)->card->efa) {
+        return EOPNOTSUPP;
+    }
     if (cq->channel != NULL && ((cq_t *)cq)->armed != FOR_ANY) {
         ((cq_t *)cq)->armed = solicited_only ? FOR_SOLICITED : FOR_ANY;
     }
@@ -223,10 +234,15 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
 {
     LOCKED;
     const struct ibv_srq_attr *attr = &srq_init_attr->attr;
-    unsigned most = context_of(pd->context)->card->srq;
+    card_t *card = context_of(pd->context)->card;
+    unsigned most = card->srq;
     if (attr->max_wr == 0 || attr->max_wr > most || attr->max_sge > 1) {
         return refuse(most == 0 ? EOPNOTSUPP : EINVAL);
     }
+    if (card->live_srqs == card->srqs) {
+        return refuse(ENOMEM);
+    }
+    card->live_srqs++;
     srq_t *srq = take(sizeof(*srq));
     srq->srq = (struct ibv_srq){.context = pd->context, .pd = pd};
     srq->queue = rq_create(pd, attr->max_wr);
@@ -273,6 +289,7 @@ int ibv_destroy_srq(struct ibv_srq *srq)
         self->cq->users--;
     }
     rq_empty(self->queue);
+    context_of(srq->context)->card->live_srqs--;
     ((pd_t *)srq->pd)->users--;
     give(self->queue);
     give(self);

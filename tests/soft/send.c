@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #define RETRY_NANOSECONDS 200000
+#define SRD_LATE_PERCENT 10
 
 soft_faults_t faults;
 static qp_t *waiting;
@@ -31,24 +32,27 @@ bool chance(double percent)
     return (double)(faults.seed >> 11) < percent / 100 * (double)((uint64_t)1 << 53);
 }
 
-static void drop_first(qp_t *qp)
+static void drop(qp_t *qp, wqe_t *wqe)
 {
-    wqe_t *wqe = qp->first;
-    if (qp->qp.qp_type == IBV_QPT_UD) {
-        ((ah_t *)wqe->wr.wr.ud.ah)->sends--;
+    wqe_t *before = NULL;
+    for (wqe_t *at = qp->first; at != wqe; at = at->next) {
+        before = at;
     }
-    qp->first = wqe->next;
+    *(before != NULL ? &before->next : &qp->first) = wqe->next;
+    qp->last = qp->last == wqe ? before : qp->last;
+    if (wqe->to.ah != NULL) {
+        wqe->to.ah->sends--;
+    }
     give(wqe);
 }
 
-static void finish_first(qp_t *qp, enum ibv_wc_status status)
+void finish(qp_t *qp, wqe_t *wqe, enum ibv_wc_status status)
 {
     static const enum ibv_wc_opcode opcodes[] = {[IBV_WR_SEND] = IBV_WC_SEND,
                                                  [IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
                                                  [IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
                                                  [IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
                                                  [IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD};
-    const wqe_t *wqe = qp->first;
     if (status != IBV_WC_SUCCESS || qp->signal_all || (wqe->wr.send_flags & IBV_SEND_SIGNALED)) {
         struct ibv_wc wc = {.wr_id = wqe->wr.wr_id,
                             .status = status,
@@ -57,7 +61,7 @@ static void finish_first(qp_t *qp, enum ibv_wc_status status)
                             .qp_num = qp->qp.qp_num};
         complete((cq_t *)qp->qp.send_cq, (cqe_t){wc, qp->serial, wqe->position, 0, false});
     }
-    drop_first(qp);
+    drop(qp, wqe);
 }
 
 /* Puts the queue pair in error. */
@@ -65,8 +69,11 @@ void flush(qp_t *qp)
 {
     rq_t *queue = qp->receives;
     qp->attr.qp_state = IBV_QPS_ERR;
+    if (timing != NULL) {
+        timing->forgotten(qp);
+    }
     while (qp->first != NULL) {
-        finish_first(qp, IBV_WC_WR_FLUSH_ERR);
+        finish(qp, qp->first, IBV_WC_WR_FLUSH_ERR);
     }
     for (uint32_t at = queue != NULL ? queue->head : 0; queue != NULL && at != queue->tail; at++) {
         struct ibv_wc wc = {.wr_id = queue->entries[at % queue->size].id,
@@ -81,8 +88,11 @@ void flush(qp_t *qp)
 
 void forget_sends(qp_t *qp)
 {
+    if (timing != NULL) {
+        timing->forgotten(qp);
+    }
     while (qp->first != NULL) {
-        drop_first(qp);
+        drop(qp, qp->first);
     }
     if (qp->is_waiting) {
         qp_t **link = &waiting;
@@ -115,14 +125,31 @@ static enum ibv_wc_status judge(qp_t *qp, wqe_t *wqe, enum ibv_wc_status status)
     return status;
 }
 
+/* Each request has a fate of its own, and some stay behind for a later turn. */
+static void run_in_no_order(qp_t *qp)
+{
+    for (wqe_t *wqe = qp->first, *next; wqe != NULL; wqe = next) {
+        next = wqe->next;
+        enum ibv_wc_status status =
+            chance(SRD_LATE_PERCENT) ? UNANSWERED : judge(qp, wqe, transmit(qp, wqe));
+        if (status != NOT_READY && status != UNANSWERED) {
+            finish(qp, wqe, status);
+        }
+    }
+}
+
 static void run(qp_t *qp)
 {
+    if (is_srd(qp)) {
+        run_in_no_order(qp);
+        return;
+    }
     while (qp->first != NULL) {
         enum ibv_wc_status status = judge(qp, qp->first, transmit(qp, qp->first));
         if (status == NOT_READY || status == UNANSWERED || qp->first == NULL) {
             return;
         }
-        finish_first(qp, status);
+        finish(qp, qp->first, status);
         if (status != IBV_WC_SUCCESS) {
             flush(qp);
         }
@@ -182,56 +209,92 @@ void soft_set_faults(soft_faults_t wanted)
     faults = wanted;
 }
 
-static int check(const qp_t *qp, const struct ibv_send_wr *wr)
+static bool is_allowed(const qp_t *qp, const struct ibv_send_wr *wr)
 {
-    bool sends = wr->opcode == IBV_WR_SEND;
-    bool fetches = wr->opcode == IBV_WR_RDMA_READ ||
-                   (qp->card->atomics && (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
-                                          wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD));
-    uint32_t length = wr->num_sge == 1 ? wr->sg_list->length : 0;
-    if (qp->qp.qp_type == IBV_QPT_XRC_RECV || qp->attr.qp_state < IBV_QPS_RTS || wr->num_sge > 1 ||
-        (qp->qp.qp_type == IBV_QPT_UD
-             ? !sends || wr->wr.ud.ah == NULL || wr->wr.ud.ah->pd != qp->qp.pd
-             : !sends && !fetches && wr->opcode != IBV_WR_RDMA_WRITE) ||
-        ((wr->send_flags & IBV_SEND_INLINE) &&
-         (fetches || length > qp->attr.cap.max_inline_data))) {
+    if (wr->opcode == IBV_WR_SEND || is_srd(qp)) { /* whose builders have checked */
+        return true;
+    }
+    return qp->qp.qp_type != IBV_QPT_UD &&
+           (wr->opcode == IBV_WR_RDMA_WRITE || wr->opcode == IBV_WR_RDMA_READ ||
+            (qp->card->atomics && (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+                                   wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)));
+}
+
+static int check(const qp_t *qp, const wqe_t *wqe)
+{
+    const struct ibv_send_wr *wr = &wqe->wr;
+    bool is_signalled = qp->signal_all || (wr->send_flags & IBV_SEND_SIGNALED);
+    if (qp->qp.qp_type == IBV_QPT_XRC_RECV || qp->attr.qp_state < IBV_QPS_RTS ||
+        !is_allowed(qp, wr) ||
+        (is_unconnected(qp) && (wqe->to.ah == NULL || wqe->to.ah->ah.pd != qp->qp.pd)) ||
+        (qp->card->efa &&
+         (!is_signalled || (wr->send_flags & ~(unsigned)(IBV_SEND_SIGNALED | IBV_SEND_INLINE))))) {
         return EINVAL;
     }
     return qp->posted - qp->freed == qp->attr.cap.max_send_wr ? ENOMEM : 0;
 }
 
-static void enqueue(qp_t *qp, const struct ibv_send_wr *wr)
+/* Several entries are gathered at once, like inline data. NULL if the request is malformed. */
+wqe_t *draft(const qp_t *qp, const struct ibv_send_wr *wr)
 {
-    struct ibv_sge memory = wr->num_sge == 1 ? *wr->sg_list : (struct ibv_sge){0};
-    size_t inlined = wr->send_flags & IBV_SEND_INLINE ? memory.length : 0;
-    wqe_t *wqe = take(sizeof(*wqe) + inlined);
-    wqe->wr = *wr;
-    wqe->memory = memory;
-    wqe->position = ++qp->posted;
-    if (inlined != 0) {
-        wqe->memory.addr = (uintptr_t)memcpy(wqe->inlined, (void *)memory.addr, inlined);
+    bool is_inline = (wr->send_flags & IBV_SEND_INLINE) && !qp->card->ignores_inline;
+    bool gathers = is_inline || wr->num_sge > 1;
+    uint32_t length = 0;
+    for (int i = 0; i < wr->num_sge; i++) {
+        length += wr->sg_list[i].length;
     }
-    if (qp->qp.qp_type == IBV_QPT_UD) {
-        ((ah_t *)wr->wr.ud.ah)->sends++;
+    if (wr->num_sge > GATHER_MAX || (is_inline && length > qp->attr.cap.max_inline_data) ||
+        (gathers && wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_RDMA_WRITE)) {
+        return NULL;
+    }
+    wqe_t *wqe = take(sizeof(*wqe) + (gathers ? length : 0));
+    wqe->wr = *wr;
+    wqe->wr.send_flags =
+        (wr->send_flags & ~(unsigned)IBV_SEND_INLINE) | (gathers ? IBV_SEND_INLINE : 0);
+    wqe->memory = gathers            ? (struct ibv_sge){(uintptr_t)wqe->inlined, length, 0}
+                  : wr->num_sge == 1 ? *wr->sg_list
+                                     : (struct ibv_sge){0};
+    char *to = wqe->inlined;
+    for (int i = 0; gathers && i < wr->num_sge; i++) {
+        if (wr->sg_list[i].length != 0) {
+            to = mempcpy(to, (void *)wr->sg_list[i].addr, wr->sg_list[i].length);
+        }
+    }
+    return wqe;
+}
+
+int submit(qp_t *qp, wqe_t *wqe)
+{
+    int error = check(qp, wqe);
+    if (error != 0) {
+        give(wqe);
+        return error;
+    }
+    context_of(qp->qp.context)->counts.requests++;
+    context_of(qp->qp.context)->counts.signalled += (wqe->wr.send_flags & IBV_SEND_SIGNALED) != 0;
+    wqe->next = NULL;
+    wqe->position = ++qp->posted;
+    if (wqe->to.ah != NULL) {
+        wqe->to.ah->sends++;
     }
     *(qp->first != NULL ? &qp->last->next : &qp->first) = wqe;
     qp->last = wqe;
+    if (timing != NULL) {
+        timing->posted(qp, wqe);
+    }
+    return 0;
 }
 
-static int post_send(struct ibv_qp *handle, struct ibv_send_wr *wr, struct ibv_send_wr **refused)
+void kick(qp_t *qp)
 {
-    LOCKED;
-    qp_t *qp = (qp_t *)handle;
-    int error = 0;
-    for (; wr != NULL && (error = check(qp, wr)) == 0; wr = wr->next) {
-        enqueue(qp, wr);
-    }
-    *refused = wr;
     if (qp->attr.qp_state == IBV_QPS_ERR) {
         flush(qp);
     }
+    if (timing != NULL) {
+        return;
+    }
     /* Among faults, the card is also late in reading memory now and then. */
-    if (!qp->is_waiting && !(faults.sever != 0 && chance(10))) {
+    if ((!qp->is_waiting || is_srd(qp)) && !(faults.sever != 0 && chance(10))) {
         run(qp);
     }
     if (qp->first != NULL && !qp->is_waiting) {
@@ -240,6 +303,28 @@ static int post_send(struct ibv_qp *handle, struct ibv_send_wr *wr, struct ibv_s
         waiting = qp;
         wake_card();
     }
+}
+
+static int post_one(qp_t *qp, const struct ibv_send_wr *wr)
+{
+    wqe_t *wqe = !is_srd(qp) || wr->opcode == IBV_WR_SEND ? draft(qp, wr) : NULL;
+    if (wqe != NULL && is_unconnected(qp)) {
+        wqe->to.ah = (ah_t *)wr->wr.ud.ah;
+        wqe->to.qp = wr->wr.ud.remote_qpn;
+        wqe->to.qkey = wr->wr.ud.remote_qkey;
+    }
+    return wqe != NULL ? submit(qp, wqe) : EINVAL;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **refused)
+{
+    LOCKED;
+    int error = 0;
+    while (wr != NULL && (error = post_one((qp_t *)qp, wr)) == 0) {
+        wr = wr->next;
+    }
+    *refused = wr;
+    kick((qp_t *)qp);
     return error;
 }
 

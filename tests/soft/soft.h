@@ -18,12 +18,16 @@
 #define CARDS 4
 #define NUMBERS 65536
 #define GIDS 8
+#define MULTICAST_QP 0xffffff
+#define SRD_RDMA_MAX (1U << 30)
 #define INLINE_MAX 512
+#define GATHER_MAX 16 /* a send's entries; other requests have one */
 #define OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
 /* A card with its one port. Every number can be changed in SOFT_CARDS; see cards.c. */
 typedef struct {
     struct ibv_device device;
+    void *no_provider[8]; /* where libmlx5 looks for its own operations */
     unsigned node, index;
     unsigned vendor, part, infiniband, roce_v1, roce_v2;
     unsigned qps, spare_qps, wr, cqe, srq, xrc, ud, atomics, reads, inlined, message;
@@ -31,10 +35,22 @@ typedef struct {
     unsigned clamps_inline, never_resets, no_rc;
     unsigned mtu, real_mtu, width, net, subnet, pkey, down;
     unsigned routable; /* the index of the first GID with an IP address: 2, 4 or 6 */
+    unsigned speed;    /* of a lane, as a bit code */
+    unsigned ahs, keys, key_error, srqs; /* for all of the node's processes together */
+    unsigned spare_ahs, spare_keys;      /* what other jobs have left of those */
+    unsigned firmware; /* the microseconds of a command, in one queue for the node */
+    unsigned needs_relaxed, needs_grh, ignores_inline, hides_message;
+    unsigned efa, srd_reads, srd_writes;
+    unsigned multicast, deaf; /* the second: its switch passes no multicast */
+    unsigned new_lid;         /* added by the subnet manager */
+    unsigned live_ahs, live_keys, live_srqs;
+    struct context *contexts;
 } card_t;
 
-typedef struct {
+typedef struct context {
     struct verbs_context verbs;
+    struct context *next; /* of its card */
+    void *timed;          /* see soft_timing_t */
     card_t *card;
     uint64_t bell;
     size_t lockable; /* what is left of the limit */
@@ -45,6 +61,7 @@ typedef struct {
 typedef struct {
     struct ibv_pd pd;
     unsigned users;
+    uint8_t *ahs_to; /* on EFA: how many address handles it has for each card */
 } pd_t;
 
 typedef struct {
@@ -118,6 +135,10 @@ typedef struct wqe {
     struct wqe *next;
     struct ibv_send_wr wr;
     struct ibv_sge memory;
+    struct {
+        ah_t *ah;
+        uint32_t qp, qkey;
+    } to; /* if the queue pair has no connection */
     uint32_t position;
     unsigned not_ready;
     uint64_t unanswered_since;
@@ -125,7 +146,14 @@ typedef struct wqe {
 } wqe_t;
 
 typedef struct qp {
-    struct ibv_qp qp;
+    union {
+        struct ibv_qp qp;
+        struct ibv_qp_ex ex;
+    };
+    uint64_t send_ops; /* that ibv_wr_* may post */
+    wqe_t *draft;      /* what those have made of the requests so far, the latest first */
+    int draft_error;
+    void *timed;      /* see soft_timing_t */
     struct qp *real;  /* itself, but in a handle on an XRC target */
     xrcd_t *xrcd;     /* of such a handle */
     domain_t *domain; /* of a target */
@@ -149,6 +177,14 @@ typedef struct {
     uint32_t lowest_free;
 } numbers_t;
 
+/* A card that has joined a multicast group, or a queue pair that is attached to one. */
+typedef struct member {
+    struct member *next;
+    union ibv_gid group;
+    const card_t *card;
+    qp_t *qp; /* or NULL */
+} member_t;
+
 typedef struct {
     pthread_mutex_t lock;
     uint64_t label, serial;
@@ -158,7 +194,20 @@ typedef struct {
     soft_counts_t counts[NODES];
     numbers_t qps, mrs, srqs;
     domain_t *domains;
+    member_t *members;
+    uint64_t firmware_free[NODES]; /* from when on */
 } fabric_t;
+
+/* With this, tests/model says when requests are carried out. All its engines are in one process. */
+typedef struct {
+    void (*opened)(context_t *context);
+    void (*posted)(qp_t *qp, wqe_t *wqe);
+    void (*forgotten)(qp_t *qp); /* its requests are gone */
+    void (*completed)(cq_t *cq);
+    void (*polls)(cq_t *cq, int most); /* without the lock, as is the next */
+    void (*pins)(size_t length);
+} soft_timing_t;
+extern const soft_timing_t *timing;
 
 /* fabric.c */
 #define FABRIC ((fabric_t *)0x550000000000) /* where the sanitizers, too, leave room */
@@ -172,6 +221,8 @@ void unnumber(numbers_t *numbers, uint32_t which);
 int open_bell(uint64_t *bell);
 void ring(uint64_t bell, const void *data, size_t length);
 uint64_t nanoseconds(void);
+extern _Thread_local bool is_locked;
+void command(const card_t *card, double cost); /* waits for the firmware; without the lock */
 __attribute__((noreturn)) void misuse(const char *what);
 
 /* cards.c */
@@ -180,6 +231,8 @@ bool path_is_valid(const card_t *card, const struct ibv_ah_attr *path);
 card_t *path_end(const card_t *card, const struct ibv_ah_attr *path);
 uint16_t card_pkey(const card_t *card, unsigned index);
 uint64_t card_clock(const card_t *card);
+unsigned station(const card_t *card);
+unsigned path_station(const card_t *card, const struct ibv_ah_attr *path);
 
 /* queues.c, pairs.c and send.c each fill in their calls. */
 void offer_queues(struct verbs_context *verbs);
@@ -187,6 +240,7 @@ void offer_pairs(struct verbs_context *verbs);
 void offer_sends(struct verbs_context *verbs);
 
 /* pairs.c */
+struct ibv_qp *make_pair(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
 void release_opened(context_t *context);
 
 /* queues.c */
@@ -196,11 +250,18 @@ void rq_empty(rq_t *queue);
 int rq_post(rq_t *queue, struct ibv_recv_wr *wr, struct ibv_recv_wr **refused);
 
 /* send.c */
+int submit(qp_t *qp, wqe_t *wqe); /* takes it, also if it is refused */
+void kick(qp_t *qp);
+wqe_t *draft(const qp_t *qp, const struct ibv_send_wr *wr);
+void finish(qp_t *qp, wqe_t *wqe, enum ibv_wc_status status);
 void flush(qp_t *qp);
 void forget_sends(qp_t *qp);
 bool chance(double percent);
 void wake_card(void);
 extern soft_faults_t faults;
+
+/* efa.c */
+void offer_builders(qp_t *qp);
 
 /* wire.c */
 #define NOT_READY ((enum ibv_wc_status)100)
@@ -211,6 +272,16 @@ bool deliver_late_datagrams(void);
 static inline context_t *context_of(struct ibv_context *context)
 {
     return OWNER(context, context_t, verbs.context);
+}
+
+static inline bool is_srd(const qp_t *qp)
+{
+    return qp->qp.qp_type == IBV_QPT_DRIVER;
+}
+
+static inline bool is_unconnected(const qp_t *qp)
+{
+    return qp->qp.qp_type == IBV_QPT_UD || is_srd(qp);
 }
 
 static inline bool lock_memory(struct ibv_context *context, size_t bytes)

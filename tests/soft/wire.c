@@ -12,7 +12,7 @@ typedef struct datagram {
     uint64_t due;
     const card_t *to;
     uint32_t qp, qkey, source_qp, length;
-    uint16_t pkey;
+    uint16_t pkey, source_lid;
     bool is_solicited;
     char bytes[];
 } datagram_t;
@@ -35,6 +35,11 @@ static bool copy(const mr_t *there, uint64_t remote, uint64_t local, size_t leng
 {
     struct iovec near = {(void *)local, length};
     struct iovec far = {(void *)remote, length};
+    if (timing != NULL) {
+        memmove(writes ? far.iov_base : near.iov_base, writes ? near.iov_base : far.iov_base,
+                length);
+        return true;
+    }
     return length == 0 || (writes ? process_vm_writev : process_vm_readv)(
                               there->pid, &near, 1, &far, 1, 0) == (ssize_t)length;
 }
@@ -85,8 +90,10 @@ static void deliver(const datagram_t *datagram)
 {
     qp_t *qp = listener(datagram->to, datagram->qp, IBV_QPT_UD, datagram->pkey);
     if (qp != NULL && qp->attr.qkey == datagram->qkey) {
-        struct ibv_wc wc = {
-            .byte_len = datagram->length, .qp_num = datagram->qp, .src_qp = datagram->source_qp};
+        struct ibv_wc wc = {.byte_len = datagram->length,
+                            .qp_num = datagram->qp,
+                            .src_qp = datagram->source_qp,
+                            .slid = datagram->source_lid};
         enum ibv_wc_status status =
             receive(queue_of(qp), (cq_t *)qp->qp.recv_cq,
                     (cqe_t){.wc = wc, .serial = qp->serial, .is_solicited = datagram->is_solicited},
@@ -118,28 +125,22 @@ static bool passes(const card_t *from, const card_t *to, size_t bytes)
     return to != NULL && bytes <= to->mtu && bytes <= to->real_mtu && bytes <= from->real_mtu;
 }
 
-static enum ibv_wc_status send_datagram(const qp_t *qp, const wqe_t *wqe)
+static void carry(const qp_t *qp, const wqe_t *wqe, const card_t *to, uint32_t number)
 {
-    const card_t *to = path_end(qp->card, &((ah_t *)wqe->wr.wr.ud.ah)->path);
     uint32_t length = wqe->memory.length;
-    if (length > qp->card->mtu) {
-        return IBV_WC_LOC_LEN_ERR;
-    }
-    if (faults.lose != 0) {
-        faults.lose--;
-        return IBV_WC_SUCCESS;
-    }
     for (int copies =
              !passes(qp->card, to, length) || chance(faults.drop) ? 0 : 1 + chance(faults.twice);
          copies != 0; copies--) {
         datagram_t *datagram = take(sizeof(*datagram) + sizeof(struct ibv_grh) + length);
-        *datagram = (datagram_t){.to = to,
-                                 .is_solicited = wqe->wr.send_flags & IBV_SEND_SOLICITED,
-                                 .qp = wqe->wr.wr.ud.remote_qpn,
-                                 .qkey = wqe->wr.wr.ud.remote_qkey,
-                                 .source_qp = qp->qp.qp_num,
-                                 .length = (uint32_t)sizeof(struct ibv_grh) + length,
-                                 .pkey = card_pkey(qp->card, qp->attr.pkey_index)};
+        *datagram =
+            (datagram_t){.to = to,
+                         .is_solicited = wqe->wr.send_flags & IBV_SEND_SOLICITED,
+                         .qp = number,
+                         .qkey = wqe->to.qkey,
+                         .source_qp = qp->qp.qp_num,
+                         .source_lid = qp->card->infiniband ? (uint16_t)station(qp->card) : 0,
+                         .length = (uint32_t)sizeof(struct ibv_grh) + length,
+                         .pkey = card_pkey(qp->card, qp->attr.pkey_index)};
         memcpy(datagram->bytes + sizeof(struct ibv_grh), (void *)wqe->memory.addr, length);
         if (faults.withhold || chance(faults.reorder)) {
             datagram->due = nanoseconds() + (faults.seed >> 20) % LATEST_NANOSECONDS;
@@ -151,7 +152,81 @@ static enum ibv_wc_status send_datagram(const qp_t *qp, const wqe_t *wqe)
             give(datagram);
         }
     }
+}
+
+static bool has_joined(const card_t *card, const union ibv_gid *group)
+{
+    for (const member_t *at = FABRIC->members; at != NULL; at = at->next) {
+        if (at->card == card && at->qp == NULL && memcmp(&at->group, group, sizeof(*group)) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void multicast(const qp_t *qp, const wqe_t *wqe)
+{
+    const union ibv_gid *group = &wqe->to.ah->path.grh.dgid;
+    FABRIC->counts[qp->card->node].multicast_packets++;
+    for (const member_t *at = FABRIC->members; at != NULL && !qp->card->down; at = at->next) {
+        if (at->qp != NULL && memcmp(&at->group, group, sizeof(*group)) == 0 &&
+            at->card->net == qp->card->net && !at->card->deaf && !at->card->down &&
+            has_joined(at->card, group)) {
+            carry(qp, wqe, at->card, at->qp->qp.qp_num);
+        }
+    }
+}
+
+static enum ibv_wc_status send_datagram(const qp_t *qp, const wqe_t *wqe)
+{
+    if (wqe->memory.length > qp->card->mtu) {
+        return IBV_WC_LOC_LEN_ERR;
+    }
+    FABRIC->counts[qp->card->node].datagram_bytes += wqe->memory.length;
+    if (faults.lose != 0) {
+        faults.lose--;
+    } else if (wqe->to.qp == MULTICAST_QP) {
+        multicast(qp, wqe);
+    } else {
+        carry(qp, wqe, path_end(qp->card, &wqe->to.ah->path), wqe->to.qp);
+    }
     return IBV_WC_SUCCESS;
+}
+
+static enum ibv_wc_status access_by_srd(const qp_t *qp, const qp_t *end, const wqe_t *wqe)
+{
+    bool writes = wqe->wr.opcode == IBV_WR_RDMA_WRITE;
+    uint64_t address = wqe->wr.wr.rdma.remote_addr;
+    const mr_t *mr = find_memory(end->qp.pd, wqe->wr.wr.rdma.rkey, address, wqe->memory.length,
+                                 writes ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ);
+    if (((pd_t *)end->qp.pd)->ahs_to[station(qp->card)] == 0) {
+        return IBV_WC_REM_OP_ERR;
+    }
+    return mr == NULL                                                        ? IBV_WC_REM_ACCESS_ERR
+           : copy(mr, address, wqe->memory.addr, wqe->memory.length, writes) ? IBV_WC_SUCCESS
+                                                                             : UNANSWERED;
+}
+
+/* Among faults, a send or a read may time out, whether it has arrived or not. */
+static enum ibv_wc_status send_by_srd(const qp_t *qp, const wqe_t *wqe)
+{
+    const card_t *card = path_end(qp->card, &wqe->to.ah->path);
+    const qp_t *end = listener(card, wqe->to.qp, IBV_QPT_DRIVER, 0xffff);
+    bool fails = wqe->wr.opcode != IBV_WR_RDMA_WRITE && chance(faults.sever);
+    if (card == NULL || (fails && chance(50))) {
+        return IBV_WC_RESP_TIMEOUT_ERR;
+    }
+    if (end == NULL || end->attr.qkey != wqe->to.qkey) {
+        return IBV_WC_REM_INV_RD_REQ_ERR;
+    }
+    struct ibv_wc wc = {
+        .byte_len = wqe->memory.length, .qp_num = wqe->to.qp, .src_qp = qp->qp.qp_num};
+    enum ibv_wc_status status =
+        wqe->wr.opcode != IBV_WR_SEND
+            ? access_by_srd(qp, end, wqe)
+            : receive(end->receives, (cq_t *)end->qp.recv_cq,
+                      (cqe_t){.wc = wc, .serial = end->serial}, wqe->memory.addr);
+    return fails || status == UNANSWERED ? IBV_WC_RESP_TIMEOUT_ERR : status;
 }
 
 static enum ibv_wc_status apply_atomic(const mr_t *mr, const wqe_t *wqe)
@@ -302,6 +377,10 @@ static enum ibv_wc_status send_connected(qp_t *qp, const wqe_t *wqe)
     if (status == NOT_READY || status == UNANSWERED) {
         return status;
     }
+    unsigned *longest = &FABRIC->counts[qp->card->node].longest_send;
+    if (wqe->wr.opcode == IBV_WR_SEND && wqe->memory.length > *longest) {
+        *longest = wqe->memory.length;
+    }
     qp->attr.sq_psn++;
     end->attr.rq_psn++;
     FABRIC->counts[qp->card->node].bytes[qp->card->index] += wqe->memory.length;
@@ -324,8 +403,11 @@ enum ibv_wc_status transmit(qp_t *qp, wqe_t *wqe)
                     fetches ? IBV_ACCESS_LOCAL_WRITE : 0) == NULL) {
         return IBV_WC_LOC_PROT_ERR;
     }
-    if (memory->length > qp->card->message) {
+    if (memory->length >
+        (is_srd(qp) && wqe->wr.opcode != IBV_WR_SEND ? SRD_RDMA_MAX : qp->card->message)) {
         return IBV_WC_LOC_LEN_ERR;
     }
-    return qp->qp.qp_type == IBV_QPT_UD ? send_datagram(qp, wqe) : send_connected(qp, wqe);
+    return is_srd(qp)                     ? send_by_srd(qp, wqe)
+           : qp->qp.qp_type == IBV_QPT_UD ? send_datagram(qp, wqe)
+                                          : send_connected(qp, wqe);
 }
