@@ -21,11 +21,15 @@ libmca_common_xyz_la_LIBADD = libengine.la -lopen-pal $(OMPI_LIBS)
 
 # Nor are these, so that a job which starts MPI again gets no newer ones than its library.
 component_ldflags = -module -avoid-version -Wl,-z,nodelete $(OMPI_LDFLAGS) $(own_rpath)
-component_LTLIBRARIES = mca_btl_xyz.la mca_mtl_xyz.la mca_osc_xyz.la
+component_LTLIBRARIES = mca_btl_xyz.la mca_coll_xyz.la mca_mtl_xyz.la mca_osc_xyz.la
 mca_btl_xyz_la_SOURCES = $(btl_sources)
 mca_btl_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_btl_xyz_la_LDFLAGS = $(component_ldflags)
 mca_btl_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
+mca_coll_xyz_la_SOURCES = $(coll_sources)
+mca_coll_xyz_la_CPPFLAGS = $(ompi_cppflags)
+mca_coll_xyz_la_LDFLAGS = $(component_ldflags)
+mca_coll_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
 mca_mtl_xyz_la_SOURCES = $(mtl_sources)
 mca_mtl_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_mtl_xyz_la_LDFLAGS = $(component_ldflags)
@@ -81,12 +85,16 @@ dist-hook:
 	find "$(distdir)" \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \
 	    -prune -exec rm -rf {} +
 
-# The software device, and the benchmark that runs on it. Neither is installed.
-soft_sources = tests/soft/cards.c tests/soft/device.c tests/soft/fabric.c tests/soft/pairs.c \
-    tests/soft/queues.c tests/soft/send.c tests/soft/wire.c
-EXTRA_PROGRAMS = scale
+# The software device, and the benchmarks that run on it. None is installed.
+soft_sources = tests/soft/cards.c tests/soft/device.c tests/soft/efa.c tests/soft/fabric.c \
+    tests/soft/groups.c tests/soft/pairs.c tests/soft/queues.c tests/soft/send.c tests/soft/wire.c
+EXTRA_PROGRAMS = model scale
+model_SOURCES = tests/model/assumptions.h tests/model/experiments.c tests/model/model.h \
+    tests/model/ranks.c tests/model/time.c tests/model/wire.c $(soft_sources)
+model_LDFLAGS = -Wl,--wrap=memcpy,--wrap=sysconf
+model_LDADD = libengine.la -lm
 scale_SOURCES = bench/scale.c $(soft_sources)
 scale_LDADD = libengine.la
-CLEANFILES += scale
+CLEANFILES += model scale
 
 include $(srcdir)/tests/unit/unit.am

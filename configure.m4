@@ -52,3 +52,8 @@ AC_DEFUN([MCA_ompi_osc_xyz_CONFIG], [
     AC_CONFIG_FILES([ompi/mca/osc/xyz/Makefile])
     AS_IF([test "$xyz_usable" = yes], [$1], [$2])
 ])
+
+AC_DEFUN([MCA_ompi_coll_xyz_CONFIG], [
+    AC_CONFIG_FILES([ompi/mca/coll/xyz/Makefile])
+    AS_IF([test "$xyz_usable" = yes], [$1], [$2])
+])

@@ -25,6 +25,7 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component)
                        .pin = mca_common_xyz_pin,
                        .unpin = mca_common_xyz_unpin,
                        .unpin_all = mca_common_xyz_unpin_all,
+                       .caches = mca_common_xyz_caches,
                        .distance = mca_common_xyz_device_distance,
                        .name = mca_common_xyz_name(opal_proc_local_get()),
                        .node_name = opal_process_info.nodename,

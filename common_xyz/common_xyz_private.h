@@ -60,6 +60,7 @@ xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *b
                               unsigned access);
 void mca_common_xyz_unpin(void *context, xyz_pin_t *pin);
 void mca_common_xyz_unpin_all(void *context);
+bool mca_common_xyz_caches(void *context, const void *base);
 
 /* common_xyz_pack.c */
 size_t mca_common_xyz_pack(void *layout, void *to, size_t length);

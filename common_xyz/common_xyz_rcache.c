@@ -65,8 +65,9 @@ bool mca_common_xyz_rcache_is_on(void)
 }
 
 /* Judged at first use, so that libraries which MPI_Init loads after xyz have had their turn. */
-static bool may_cache(const void *base)
+bool mca_common_xyz_caches(void *context, const void *base)
 {
+    (void)context;
     if (hooks == UNTRIED) {
         hooks = mca_common_xyz_hooks_work() ? TRUSTED : DISTRUSTED;
     }
@@ -76,12 +77,11 @@ static bool may_cache(const void *base)
 xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *base, size_t length,
                               unsigned access)
 {
-    (void)context;
     mca_rcache_base_registration_t *entry;
     if (cache == NULL) {
         return NULL;
     }
-    uint32_t flags = may_cache(base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    uint32_t flags = mca_common_xyz_caches(context, base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     device = registrar;
     mca_common_xyz_replay_releases(cache);
     if (cache->rcache_register(cache, base, length, flags, (int32_t)access, &entry) !=

@@ -73,6 +73,7 @@ xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *conf
     engine->address.node = xyz_node_id(host->node_name);
     engine->address.sleeps = config->sleeps;
     engine->address.has_helper = config->has_helper;
+    engine->address.has_multicast = config->multicast;
     snprintf(engine->address.host, sizeof(engine->address.host), "%s", host->node_name);
     for (size_t kind = 0; kind < XYZ_KINDS; kind++) {
         engine->handlers[kind] = refuse_message;
@@ -87,6 +88,7 @@ xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *conf
     xyz_copy_open(engine);
     xyz_atomic_open(engine);
     xyz_rma_open(engine);
+    xyz_broadcast_open(engine);
     xyz_transports_text(engine->address.transports, transports);
     XYZ_LOG(engine, XYZ_LOG_START, "transports: %s; RDMA: %s", transports,
             engine->address.port_text);

@@ -46,6 +46,7 @@ static int send_and_wait(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, 
     if (!mca_mtl_xyz_send_fast(comm, dest, tag, buffer_of(convertor), mode)) {
         blocking_t blocking;
         atomic_init(&blocking.finished, false);
+        blocking.send.may_linger = false;
         start(&blocking.send, wake, comm, dest, tag, convertor, mode);
         while (!atomic_load_explicit(&blocking.finished, memory_order_acquire)) {
             opal_progress();
@@ -65,7 +66,7 @@ static int send_request(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, i
                         opal_convertor_t *convertor, mca_pml_base_send_mode_t mode, bool blocking,
                         mca_mtl_request_t *base)
 {
-    (void)mtl, (void)blocking;
+    (void)mtl;
     mca_mtl_xyz_request_t *request = (mca_mtl_xyz_request_t *)base;
     base->ompi_req->req_status.MPI_ERROR = OMPI_SUCCESS;
     if (XYZ_LIKELY(mca_mtl_xyz_send_fast(comm, dest, tag, buffer_of(convertor), mode))) {
@@ -73,6 +74,7 @@ static int send_request(mca_mtl_base_module_t *mtl, ompi_communicator_t *comm, i
         return OMPI_SUCCESS;
     }
     request->is_send = true;
+    request->send.may_linger = !blocking && mode != MCA_PML_BASE_SEND_BUFFERED;
     if (mode == MCA_PML_BASE_SEND_BUFFERED) { /* cm would do it later, racing with other threads */
         ompi_request_complete(base->ompi_req, true);
     }

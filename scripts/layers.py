@@ -25,10 +25,11 @@ LAYERS = [
         "engine/transport/self",
         "engine/protocol/tagged",
         "engine/protocol/rma",
+        "engine/protocol/broadcast",
     ],
     ["engine"],
     ["common_xyz"],
-    ["btl_xyz", "mtl_xyz", "osc_xyz", "tools"],
+    ["btl_xyz", "coll_xyz", "mtl_xyz", "osc_xyz", "tools"],
 ]
 LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer}
 

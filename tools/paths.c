@@ -10,6 +10,8 @@
 #define MOST_SECONDS 5
 #define ROUND_TRIPS 200
 #define KIND 0
+#define MULTICAST_MILLISECONDS 1000
+#define PROBE_MILLISECONDS 10
 
 typedef struct {
     double microseconds;
@@ -17,6 +19,7 @@ typedef struct {
     char here[XYZ_PORT_TEXT];
     char there[XYZ_PORT_TEXT];
     char failure[sizeof(info_cause)];
+    char multicast[96];
 } result_t;
 
 typedef struct {
@@ -75,6 +78,33 @@ static void measure(xyz_peer_t *peer, bool leads, result_t *result)
     }
 }
 
+/* The follower probes until the leader has heard that, or has given up. */
+static void try_multicast(xyz_peer_t *peer, bool leads, uint64_t key, result_t *result)
+{
+    const char *fault;
+    xyz_channel_t *channel = xyz_channel_open(engine, key, 2, &fault);
+    uint64_t end = xyz_milliseconds() + (uint64_t)MULTICAST_MILLISECONDS * (leads ? 1 : 2);
+    for (uint64_t next = 0;
+         channel != NULL && xyz_milliseconds() < end &&
+         (leads ? !xyz_channel_has_heard(channel) : arrivals == 2 * ROUND_TRIPS + 1);) {
+        if (!leads && xyz_milliseconds() >= next) {
+            next = xyz_milliseconds() + PROBE_MILLISECONDS;
+            xyz_channel_probe(channel);
+        }
+        xyz_engine_progress(engine);
+        sched_yield();
+    }
+    if (leads) {
+        xyz_lane_post(peer, KIND, payload, 8);
+    }
+    if (channel != NULL) {
+        fault = xyz_channel_has_heard(channel) ? NULL : "its packets do not arrive";
+        xyz_channel_close(engine, key);
+    }
+    snprintf(result->multicast, sizeof(result->multicast), "%s%s",
+             fault == NULL ? "multicast works" : "no multicast: ", fault == NULL ? "" : fault);
+}
+
 static void try_peer(xyz_name_t name, result_t *result)
 {
     xyz_address_t there;
@@ -84,12 +114,16 @@ static void try_peer(xyz_name_t name, result_t *result)
     memcpy(result->there, there.port_text, sizeof(result->there));
     arrivals = 0;
     measure(peer, engine->host.name < name, result);
+    if (peer->reachable) {
+        xyz_verbs_describe_path(peer, result->transport, result->here, result->there);
+    }
+    if (!peer->has_ended) {
+        try_multicast(peer, engine->host.name < name,
+                      engine->address.network.key ^ there.network.key, result);
+    }
     xyz_engine_drain(engine);
     if (peer->has_ended) {
         memcpy(result->failure, info_cause, sizeof(info_cause));
-    }
-    if (peer->reachable) {
-        xyz_verbs_describe_path(peer, result->transport, result->here, result->there);
     }
 }
 
@@ -156,6 +190,7 @@ static void show_results(const node_t *nodes, size_t count, uint32_t job)
             info_text("transport", result.transport, 3);
             info_number("latency_us", result.microseconds, works ? "%8.2f us" : NULL);
             info_text("failure", result.failure, works ? -1 : 0);
+            info_text("multicast", result.multicast, works ? 0 : -1);
             info_text("here", result.here, 0);
             info_text("there", result.there, 0);
             info_problems += !works;

@@ -34,6 +34,8 @@ static inline bool mca_common_xyz_is_finalizing(void)
 #pragma weak ompi_group_all_failed_procs
 #pragma weak ompi_group_afp_mutex
 
+#define MCA_COMMON_XYZ_COLL_COMPONENT mca_coll_base_component_2_4_0_t
+#define MCA_COMMON_XYZ_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
 #define MCA_COMMON_XYZ_MTL_FLAGS MCA_MTL_BASE_FLAG_SUPPORTS_EXT_CID
 
 /* Defines the component's init function around `start`, which takes no arguments. One-sided needs
@@ -70,6 +72,8 @@ static inline bool mca_common_xyz_keeps_communicators(void)
 
 #else
 
+#define MCA_COMMON_XYZ_COLL_COMPONENT mca_coll_base_component_2_0_0_t
+#define MCA_COMMON_XYZ_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define MCA_COMMON_XYZ_MTL_FLAGS 0
 
 /* MPI_Finalize frees them whoever holds them, and a freed receive may complete after that. */

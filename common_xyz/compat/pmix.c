@@ -56,10 +56,12 @@ void mca_common_xyz_fence(void)
 void mca_common_xyz_publish(const xyz_address_t *address)
 {
     static unsigned round;
+    uint8_t packed[XYZ_PACKED_ADDRESS_MAX];
+    size_t length = xyz_address_pack(address, packed);
     snprintf(key_of_round, sizeof(key_of_round), round == 0 ? KEY : KEY ".%u", round);
-    mca_common_xyz_put(KEY, address, sizeof(*address));
+    mca_common_xyz_put(KEY, packed, length);
     if (round++ != 0) {
-        mca_common_xyz_put(key_of_round, address, sizeof(*address));
+        mca_common_xyz_put(key_of_round, packed, length);
     }
 }
 
@@ -67,7 +69,12 @@ bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *addres
 {
     (void)context;
     const char *key = xyz_name_job(name) == OPAL_PROC_MY_NAME.jobid ? key_of_round : KEY;
-    return mca_common_xyz_get(name, key, address, sizeof(*address));
+    uint8_t packed[XYZ_PACKED_ADDRESS_MAX] = {0};
+    if (!mca_common_xyz_get(name, key, packed, sizeof(packed))) {
+        return false;
+    }
+    xyz_address_unpack(packed, address);
+    return true;
 }
 
 const char *mca_common_xyz_job_folder(void)

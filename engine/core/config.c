@@ -237,6 +237,13 @@ static bool read_traffic_class(xyz_config_t *config, char *text)
     return read_unsigned(text, 0, 255, &config->traffic_class);
 }
 
+static bool read_mtu(xyz_config_t *config, char *text)
+{
+    int index = WORD_INDEX(text, "auto", "256", "512", "1024", "2048", "4096");
+    config->mtu = (unsigned)index;
+    return index >= 0;
+}
+
 static bool read_max_rails(xyz_config_t *config, char *text)
 {
     return read_unsigned(text, 1, XYZ_RAILS, &config->max_rails);
@@ -270,6 +277,13 @@ static bool read_progress(xyz_config_t *config, char *text)
 {
     int index = WORD_INDEX(text, "off", "on");
     config->has_helper = index == 1;
+    return index >= 0;
+}
+
+static bool read_multicast(xyz_config_t *config, char *text)
+{
+    int index = WORD_INDEX(text, "off", "on");
+    config->multicast = index == 1;
     return index >= 0;
 }
 
@@ -307,7 +321,7 @@ static bool read_verbose(xyz_config_t *config, char *text)
 const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS] = {
     {"transports", "auto", 2,
      "Transports that may carry messages. Without shm, ranks on one node use the RDMA device",
-     "auto, or a comma-separated list of shm, srq, rc, xrc and ud", read_transports},
+     "auto, or a comma-separated list of shm, srq, rc, xrc, ud and srd", read_transports},
     {"rendezvous", "auto", 4,
      "How large messages cross the network: by the kernel module's shared connections (kernel), by "
      "RDMA from registered memory (user), or in pieces through send buffers (copy)",
@@ -336,6 +350,8 @@ const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS] = {
     {"traffic_class", "0", 4,
      "The traffic class of IP or global route headers: four times the DSCP, plus the ECN bits",
      "a whole number from 0 to 255", read_traffic_class},
+    {"mtu", "auto", 4, "The most bytes in a packet, where a switch passes less than the ports do",
+     "auto, 256, 512, 1024, 2048 or 4096", read_mtu},
     {"max_rails", "4", 4, "The most RDMA ports that one rank uses", "a whole number from 1 to 4",
      read_max_rails},
     {"max_qps", "256", 4,
@@ -352,6 +368,8 @@ const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS] = {
     {"progress", "on", 3,
      "Whether a thread moves messages and serves peers while the program is outside MPI",
      "on or off", read_progress},
+    {"multicast", "off", 4, "Whether MPI_Bcast of up to 32 KiB crosses the network by multicast",
+     "on or off", read_multicast},
     {"dump_signal", "none", 3,
      "On this signal, each rank prints its peers' queues, retries and last progress",
      "none, USR1, USR2, HUP, QUIT or URG", read_dump_signal},

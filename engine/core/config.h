@@ -47,6 +47,7 @@ typedef struct {
     unsigned pkey; /* without the membership bit; 0 for each port's first */
     unsigned service_level;
     unsigned traffic_class;
+    unsigned mtu; /* enum ibv_mtu; 0 for the port's */
     unsigned max_rails;
     unsigned max_qps;
     unsigned path_timeout; /* seconds */
@@ -54,6 +55,7 @@ typedef struct {
     bool sleeps;
     bool has_helper;
     bool always_single_copy;
+    bool multicast;
     int dump_signal; /* or 0 */
     unsigned verbose;
     xyz_report_t report;
@@ -69,7 +71,7 @@ typedef struct {
     bool (*read)(xyz_config_t *config, char *text);
 } xyz_parameter_t;
 
-#define XYZ_PARAMETERS 21
+#define XYZ_PARAMETERS 23
 extern const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS];
 
 /* The names of a set of XYZ_TRANSPORT_*, with commas between. */

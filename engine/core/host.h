@@ -75,6 +75,7 @@ typedef struct {
                       unsigned access);
     void (*unpin)(void *context, xyz_pin_t *pin);
     void (*unpin_all)(void *context);
+    bool (*caches)(void *context, const void *base); /* NULL if it keeps any memory pinned */
 
     /* How far a device, given by its sysfs folder, is from this rank's CPUs. Less is nearer. */
     unsigned (*distance)(void *context, const char *device_path);

@@ -49,6 +49,9 @@ struct xyz_part {
     bool (*open_region)(xyz_part_t *part, struct xyz_region *region, xyz_peer_t *user);
     void (*close_region)(xyz_part_t *part, struct xyz_region *region);
 
+    /* Joins the multicast group that the key stands for, without the lock; or says why not. */
+    struct xyz_group *(*join)(xyz_part_t *part, uint64_t key, const char **fault);
+
     /* Whether the peer needs nothing more of us to get all that was sent to it. */
     bool (*flushed)(xyz_part_t *part, xyz_peer_t *peer);
 

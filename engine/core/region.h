@@ -9,6 +9,7 @@ enum {
     XYZ_HANDLE_PACKED = 1 << 0, /* not plain memory: only the owner can read it */
     XYZ_HANDLE_KEYED = 1 << 1,  /* shifted by a rail's number: its key covers the whole region */
     XYZ_HANDLE_KERNEL = XYZ_HANDLE_KEYED << XYZ_RAILS, /* instead, the first key is the module's */
+    XYZ_HANDLE_COPY = XYZ_HANDLE_KERNEL << 1,          /* copying costs less than pinning it */
 };
 
 /* What a peer is given. */

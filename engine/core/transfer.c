@@ -6,7 +6,8 @@
 void xyz_transfer_start(xyz_transfer_t *transfer)
 {
     const xyz_peer_t *peer = transfer->peer;
-    bool plain = transfer->local.layout == NULL && !(transfer->remote.flags & XYZ_HANDLE_PACKED);
+    bool plain = transfer->local.layout == NULL &&
+                 !(transfer->remote.flags & (XYZ_HANDLE_PACKED | XYZ_HANDLE_COPY));
 
     transfer->started = 0;
     if (transfer->length == 0 || peer->has_ended) {

@@ -21,9 +21,9 @@ typedef struct xyz_transfer {
     bool by_kernel;
     bool is_copied;
     bool is_counted;
-    uint64_t
-        started; /* in nanoseconds, if the peer's mover wants to know how long it takes; else 0 */
     unsigned pieces;
+    uint64_t started; /* in nanoseconds, if the peer's mover wants to be told the time; else 0 */
+    xyz_pin_t *pin;   /* of all of `local`; or NULL */
     xyz_waiter_t waiter;
     xyz_id_t id;
     size_t moved;
@@ -35,6 +35,8 @@ typedef struct xyz_mover {
      * or with xyz_copy_start once nothing of its own can touch either buffer any more. */
     bool (*start)(xyz_transfer_t *transfer);
     void (*timed)(xyz_transfer_t *transfer); /* at the end of one whose `started` it has set */
+    /* Whether it would move a message that is short enough to be eager faster. May be NULL. */
+    bool (*prefers)(xyz_peer_t *peer, const xyz_buffer_t *buffer);
     size_t longest_fragment; /* for long copies, if more than the peer's `fragment` */
 } xyz_mover_t;
 

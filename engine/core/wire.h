@@ -22,6 +22,7 @@ typedef enum {
     XYZ_PART_ATOMIC,
     XYZ_PART_RDMA,
     XYZ_PART_RMA,
+    XYZ_PART_BROADCAST,
     XYZ_PARTS,
 } xyz_part_id_t;
 
@@ -37,10 +38,12 @@ enum {
     XYZ_TRANSPORT_RC = 1 << 2,
     XYZ_TRANSPORT_XRC = 1 << 3,
     XYZ_TRANSPORT_UD = 1 << 4,
+    XYZ_TRANSPORT_SRD = 1 << 5,
+    XYZ_TRANSPORTS_DATAGRAM = XYZ_TRANSPORT_UD | XYZ_TRANSPORT_SRD, /* a port has one at most */
     XYZ_TRANSPORTS_VERBS =
-        XYZ_TRANSPORT_SRQ | XYZ_TRANSPORT_RC | XYZ_TRANSPORT_XRC | XYZ_TRANSPORT_UD,
+        XYZ_TRANSPORT_SRQ | XYZ_TRANSPORT_RC | XYZ_TRANSPORT_XRC | XYZ_TRANSPORTS_DATAGRAM,
 };
-#define XYZ_TRANSPORT_NAMES "shm", "srq", "rc", "xrc", "ud" /* by bit */
+#define XYZ_TRANSPORT_NAMES "shm", "srq", "rc", "xrc", "ud", "srd" /* by bit */
 
 #define XYZ_RAILS 4 /* ports that one rank may use */
 #define XYZ_GIDS 8  /* their addresses, all together */
@@ -53,6 +56,15 @@ typedef struct {
     int32_t fd;
 } xyz_shm_address_t;
 XYZ_WIRE_SIZE(xyz_shm_address_t, 32);
+
+enum {
+    XYZ_RAIL_NEEDS_GRH = 1 << 0, /* even within its subnet, and from its peers too */
+    XYZ_RAIL_IS_SPREAD =
+        1 << 1, /* it is no better than others; only the rank's turn put it first */
+    XYZ_RAIL_LACKS_WRITES = 1 << 2,
+};
+
+#define XYZ_MTU_JUMBO 6 /* one past enum ibv_mtu: a datagram holds the longest packet */
 
 /* A port that a rank has opened. */
 typedef struct {
@@ -70,10 +82,12 @@ typedef struct {
     uint8_t window; /* packets that an `rc` lane may have unacknowledged */
     uint8_t transports;
     uint8_t software;
+    uint8_t longest; /* the logarithm of the most that one RDMA operation may move */
+    uint8_t flags;
 } xyz_rail_address_t;
 XYZ_WIRE_SIZE(xyz_rail_address_t, 56);
 
-typedef enum { XYZ_INFINIBAND, XYZ_ROCE_V1, XYZ_ROCE_V2, XYZ_IWARP } xyz_fabric_t;
+typedef enum { XYZ_INFINIBAND, XYZ_EFA, XYZ_ROCE_V1, XYZ_ROCE_V2, XYZ_IWARP } xyz_fabric_t;
 
 /* One of a rail's addresses. On Ethernet it is an IP address, with IPv4 mapped into IPv6. */
 typedef struct {
@@ -113,14 +127,16 @@ typedef struct {
 } xyz_strays_t;
 XYZ_WIRE_SIZE(xyz_strays_t, 8);
 
-/* What a rank publishes once. The first two fields keep their place in every version. */
+/* What a rank publishes once, packed by address.c. The first two fields keep their place in every
+ * version. */
 typedef struct {
     uint32_t wire_version;
     char host[68];
     uint64_t node; /* equal for ranks that may share memory */
     uint32_t transports;
     uint16_t sleeps; /* it must be woken for what is put in its rings */
-    uint16_t has_helper;
+    uint8_t has_helper;
+    uint8_t has_multicast;
     xyz_shm_address_t shm;
     xyz_network_address_t network;
     xyz_strays_t strays;

@@ -12,6 +12,7 @@
     LEVEL(rc_peers, "Peers reached by a connection with credits") \
     LEVEL(xrc_peers, "Peers reached by XRC") \
     LEVEL(ud_peers, "Peers reached by datagrams") \
+    LEVEL(srd_peers, "Peers reached by EFA's reliable datagrams") \
     SUM(promotions, "Peers moved from datagrams to a connection") \
     SUM(self_bytes, "Bytes sent to the rank itself") \
     SUM(shm_bytes, "Bytes sent on shm lanes") \
@@ -19,12 +20,16 @@
     SUM(rc_bytes, "Bytes sent on rc lanes") \
     SUM(xrc_bytes, "Bytes sent on xrc lanes") \
     SUM(ud_bytes, "Bytes sent on ud lanes") \
+    SUM(srd_bytes, "Bytes sent on srd lanes") \
     SUM(cma_bytes, "Bytes copied by cross-memory attach") \
     SUM(rdma_bytes, "Bytes of large transfers moved by RDMA") \
     SUM(kernel_bytes, "Bytes of large transfers moved by the kernel module") \
     SUM(copy_bytes, "Bytes of large transfers copied through a lane") \
+    SUM(multicast_bytes, "Bytes of broadcasts that were sent by multicast") \
+    SUM(multicast_repairs, "Packets of those that were sent again over a lane") \
     LEVEL(rails, "RDMA ports that are open") \
     LEVEL(queue_pairs, "The most connections at one time") \
+    LEVEL(address_handles, "The most address handles for datagram lanes at one time") \
     SUM(work_requests, "Sends and RDMA operations posted to a device") \
     SUM(signalled_requests, "Work requests that asked for a completion") \
     SUM(lone_acks, "Acknowledgements that had no message to ride on") \

@@ -19,7 +19,7 @@ typedef struct {
     char bytes[];
 } message_t;
 
-static struct CMUnitTest tests[64];
+static struct CMUnitTest tests[128];
 static size_t test_count;
 static xyz_queue_t messages;
 static unsigned pending[WORLD_MAX];
@@ -108,6 +108,7 @@ int cluster_close(__attribute__((unused)) void **unused)
 {
     soft_set_faults((soft_faults_t){0});
     stop_clock(false);
+    soft_stall_firmware(false);
     unsetenv("SOFT_MEMLOCK");
     world.job_ranks = 0;
     cluster_end_job();

@@ -1,8 +1,7 @@
 /* Losing one peer and going on with the others; and what the log says on the way. */
 #include "cluster.h"
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): gcc has no header for
-// it
+// NOLINTNEXTLINE(bugprone-reserved-identifier): gcc has no header for it
 size_t __sanitizer_get_current_allocated_bytes(void);
 
 static const char *const lanes[] = {"transports srq;path_timeout 1", "transports rc;path_timeout 1",

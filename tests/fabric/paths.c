@@ -133,18 +133,17 @@ TEST(ranks_agree_on_what_both_have_or_one_message_names_both)
 
 TEST(a_large_message_is_striped_by_port_speed)
 {
-    cluster_open("01", "all,all:width=1", "all,all", NULL);
-    while (soft_counts(0).rc != 2) {
+    cluster_open("01", "all,all:width=2", "all,all", NULL);
+    while (soft_counts(1).bytes[1] < XYZ_MIB / 8) {
         exchange(XYZ_MIB);
     }
-    pass_time(20);
     soft_counts_t before = soft_counts(1);
     for (int i = 0; i < 5; i++) {
         post_message(0, 1, 2 * XYZ_MIB);
         settle();
     }
-    assert_in_range((soft_counts(1).bytes[0] - before.bytes[0]) / XYZ_KIB, 7900, 8500);
-    assert_in_range((soft_counts(1).bytes[1] - before.bytes[1]) / XYZ_KIB, 1800, 2300);
+    assert_in_range((soft_counts(1).bytes[0] - before.bytes[0]) / XYZ_KIB, 6500, 7200);
+    assert_in_range((soft_counts(1).bytes[1] - before.bytes[1]) / XYZ_KIB, 3100, 3700);
 }
 
 static void stream(unsigned messages)
@@ -187,7 +186,7 @@ TEST(with_no_path_left_the_job_ends_naming_both_ports)
 
 TEST(retry_exceeded_names_both_hosts_devices_and_gids)
 {
-    cluster_open("01", "cx3", "cx3:real_mtu=1024", "path_timeout 1");
+    cluster_open("01", "cx3", "cx3:real_mtu=200", "path_timeout 1");
     soft_set_faults((soft_faults_t){.sever = 1e-9}); /* so that the card gives up at once */
     exchange(10);
     post_message(0, 1, 5000);
@@ -197,14 +196,14 @@ TEST(retry_exceeded_names_both_hosts_devices_and_gids)
 
 TEST(datagrams_that_never_arrive_end_the_job_though_probes_do)
 {
-    cluster_open("01", "cx3", "cx3:real_mtu=1024", "transports ud;path_timeout 1");
+    cluster_open("01", "cx3", "cx3:real_mtu=200", "transports ud;path_timeout 1");
     post_message(0, 1, 5000);
     ASSERT_FAILS(settle(), "connection broken|0|n0|1|n1|packets do not arrive, though probes do");
 }
 
 TEST(a_shared_xrc_connection_that_never_moves_ends_the_job)
 {
-    cluster_open("011", "cx3", "cx3:real_mtu=1024", "transports xrc;path_timeout 1");
+    cluster_open("011", "cx3", "cx3:real_mtu=200", "transports xrc;path_timeout 1");
     post_message(0, 2, 10);
     exchange(10);
     post_message(0, 1, 5000);

@@ -3,7 +3,7 @@
 out := build/sanitized
 flags := -g -O1 -Wall -Wextra -Werror -std=gnu11 -pthread -D_GNU_SOURCE -I. -MMD
 engine := $(filter-out %absent.c,$(shell find engine -name '*.c'))
-shared := $(engine) tests/unit/world.c $(wildcard tests/soft/*.c)
+shared := $(engine) tests/unit/world.c $(filter-out %/files.c,$(wildcard tests/soft/*.c))
 libraries := -lcmocka -libverbs -lrdmacm -pthread
 fuzzing := -fsanitize=address,undefined -fno-sanitize-recover=all
 

@@ -34,8 +34,10 @@ static ptrdiff_t choose_with(xyz_candidate_t *ports, size_t count, const char *s
                              unsigned node_rank)
 {
     world_configure(&config, settings);
-    chosen_count = xyz_choose_ports(&(xyz_candidates_t){ports, count, &config, config.max_rails},
-                                    node_rank, chosen, &reason);
+    chosen_count = xyz_choose_ports(
+        &(xyz_candidates_t){
+            .items = ports, .count = count, .config = &config, .max_rails = config.max_rails},
+        node_rank, chosen, &reason);
     return chosen_count != 0 ? chosen[0] - ports : -1;
 }
 
@@ -111,8 +113,10 @@ static void each_port_publishes_one_gid_per_subnet_the_best_first(void **unused)
     static const size_t expected[] = {1, 4, 3, 0};
     xyz_gid_t gids[XYZ_GIDS];
     choose_with(ports, 5, NULL, 0);
-    assert_int_equal(xyz_choose_gids(&(xyz_candidates_t){ports, 5, &config, XYZ_RAILS}, chosen,
-                                     chosen_count, gids),
+    assert_int_equal(xyz_choose_gids(
+                         &(xyz_candidates_t){
+                             .items = ports, .count = 5, .config = &config, .max_rails = XYZ_RAILS},
+                         chosen, chosen_count, gids),
                      4);
     for (size_t i = 0; i < 4; i++) {
         assert_memory_equal(gids[i].bytes, ports[expected[i]].gid.bytes, 16);

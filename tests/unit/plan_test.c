@@ -18,10 +18,11 @@ static void auto_follows_the_cards_and_the_shape(void **unused)
         unsigned ours, theirs, nodes, node_ranks, connected;
         bool datagrams;
     } cases[] = {
-        {CX3, CX3, 5, 64, SRQ, false},   {CX3, CX3, 6, 64, XRC, false},
-        {CX3, CX3, 257, 64, XRC, false}, {CX3, CX3, 1024, 64, XRC, true},
+        {CX3, CX3, 5, 8, SRQ, false},    {CX3, CX3, 5, 64, SRQ, true},
+        {CX3, CX3, 6, 64, XRC, false},   {CX3, CX3, 257, 2, XRC, false},
+        {CX3, CX3, 257, 64, XRC, true},  {CX3, CX3, 1024, 64, XRC, true},
         {CX3, CX3, 1024, 1, SRQ, true},  {CX3, BNXT, 64, 64, SRQ, true},
-        {BNXT, BNXT, 2, 64, SRQ, false}, {BNXT, E810, 2, 64, RC, false},
+        {BNXT, BNXT, 2, 16, SRQ, false}, {BNXT, E810, 2, 16, RC, false},
         {E810, E810, 3, 64, RC, true},   {IWARP, IWARP, 64, 64, RC, false},
         {UD, CX3, 2, 1, 0, true},
     };
@@ -32,7 +33,7 @@ static void auto_follows_the_cards_and_the_shape(void **unused)
                           xyz_choose_offer(cases[i].theirs, 0, &shape);
         xyz_lane_plan_t plan = xyz_choose_lane(common, &shape, 100);
         assert_int_equal(plan.connected, cases[i].connected);
-        assert_int_equal(plan.starts_on_datagrams, cases[i].datagrams);
+        assert_int_equal(plan.stays_on_datagrams, cases[i].datagrams);
     }
 }
 

@@ -74,7 +74,9 @@ static xyz_pin_t *pin(void *context, xyz_registrar_t *registrar, void *base, siz
 {
     world_pin_t *made = malloc(sizeof(*made));
     made->registrar = registrar;
-    if (registrar->add(registrar, base, length, access, &made->pin) != XYZ_PIN_OK) {
+    xyz_pin_status_t status = registrar->add(registrar, base, length, access, &made->pin);
+    if (status != XYZ_PIN_OK) {
+        world.full_pins += status == XYZ_PIN_FULL;
         free(made);
         return NULL;
     }
@@ -99,8 +101,7 @@ static void unpin_all(void *context)
 
 static unsigned distance(void *context, const char *device_path)
 {
-    (void)context, (void)device_path;
-    return 0;
+    return world.distance != NULL ? world.distance(context, device_path) : 0;
 }
 
 void world_start(unsigned rank, const char *node_name, const char *settings)

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#define WORLD_MAX 24
+#define WORLD_MAX 129
 
 typedef struct {
     xyz_engine_t *engines[WORLD_MAX];
@@ -28,6 +28,8 @@ typedef struct {
     char history[2048];
     char log[8192]; /* its first lines */
     unsigned warnings;
+    unsigned full_pins; /* for which a cache would have evicted */
+    unsigned (*distance)(void *context, const char *device_path); /* or NULL */
 } world_t;
 
 extern world_t world;

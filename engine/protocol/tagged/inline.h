@@ -14,11 +14,15 @@ XYZ_INLINE bool xyz_tagged_send_fast(xyz_peer_t *peer, xyz_envelope_t envelope, 
                      state->sends.first != NULL)) {
         return false;
     }
-    xyz_eager_head_t head = xyz_head(envelope, buffer.length, 0);
-    xyz_message_t message = {XYZ_KIND_EAGER,
-                             (uint32_t)xyz_eager_head_length(false),
-                             &head,
-                             {buffer.base, buffer.length, buffer.layout, buffer.traits}};
+    xyz_eager_head_t head;
+    xyz_message_t message = {XYZ_KIND_EAGER_SHORT, sizeof(uint64_t), &head, buffer};
+    if (XYZ_LIKELY(xyz_fits_short_head(envelope))) {
+        head.origin = xyz_short_head(envelope);
+    } else {
+        head = xyz_head(envelope, buffer.length, 0);
+        message.kind = XYZ_KIND_EAGER;
+        message.head_length = (uint32_t)xyz_eager_head_length(false);
+    }
     if (XYZ_UNLIKELY(!xyz_lane_try(peer, &message))) {
         return false;
     }

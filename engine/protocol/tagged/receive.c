@@ -109,42 +109,47 @@ XYZ_INLINE void owe_credit(xyz_peer_t *peer, xyz_tagged_peer_t *state, size_t le
     }
 }
 
-XYZ_NOINLINE void xyz_tagged_on_eager(xyz_peer_t *peer, unsigned kind, const void *data,
-                                      size_t length)
+static void begin_eager(xyz_peer_t *peer, const xyz_eager_head_t *head, const void *data,
+                        size_t length)
 {
     xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
-    xyz_eager_head_t head = {.send = 0};
-    if (kind == XYZ_KIND_EAGER_SYNC) {
-        xyz_message_head(peer, &head, xyz_eager_head_length(true), data, length);
-    } else {
-        xyz_message_head(peer, &head, xyz_eager_head_length(false), data, length);
-    }
-    data = (const char *)data + xyz_eager_head_length(kind == XYZ_KIND_EAGER_SYNC);
-    length -= xyz_eager_head_length(kind == XYZ_KIND_EAGER_SYNC);
-    if (XYZ_UNLIKELY(xyz_head_length(&head) > XYZ_EAGER_MAX || state->receive != NULL ||
+    if (XYZ_UNLIKELY(xyz_head_length(head) > XYZ_EAGER_MAX || state->receive != NULL ||
                      state->arrival != NULL)) {
         xyz_peer_fail_packet(peer, "an eager message that is too long, or inside another");
     }
-
-    xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(&head));
+    xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(head));
     if (receive != NULL) {
-        assign(receive, xyz_head_envelope(&head), xyz_head_length(&head), head.send);
+        assign(receive, xyz_head_envelope(head), xyz_head_length(head), head->send);
     }
     state->receive = receive;
-    state->arrival = receive == NULL ? xyz_store_add(peer, &head) : NULL;
+    state->arrival = receive == NULL ? xyz_store_add(peer, head) : NULL;
     state->received = 0;
     take_fragment(peer, state, data, length);
-    owe_credit(peer, state, xyz_head_length(&head));
+    owe_credit(peer, state, xyz_head_length(head));
 }
 
-XYZ_INLINE size_t body_length(size_t length)
+XYZ_NOINLINE void xyz_tagged_on_eager(xyz_peer_t *peer, unsigned kind, const void *data,
+                                      size_t length)
 {
-    return length - xyz_eager_head_length(false); /* huge if there is no whole head */
+    xyz_eager_head_t head = {.send = 0};
+    size_t body = kind == XYZ_KIND_EAGER_SYNC
+                      ? xyz_message_head(peer, &head, xyz_eager_head_length(true), data, length)
+                      : xyz_message_head(peer, &head, xyz_eager_head_length(false), data, length);
+    begin_eager(peer, &head, (const char *)data + length - body, body);
+}
+
+XYZ_NOINLINE void xyz_tagged_on_short(xyz_peer_t *peer, unsigned kind, const void *data,
+                                      size_t length)
+{
+    (void)kind;
+    uint64_t word;
+    size_t body = xyz_message_head(peer, &word, sizeof(word), data, length);
+    xyz_eager_head_t head = xyz_head(xyz_short_envelope(word), body, 0);
+    begin_eager(peer, &head, (const char *)data + sizeof(word), body);
 }
 
 /* False unless there is such a receive, and it has plain room for the message. */
-XYZ_INLINE bool deliver_fast(xyz_peer_t *peer, xyz_posted_t *next, const xyz_eager_head_t *head,
-                             size_t body)
+XYZ_INLINE bool deliver_fast(xyz_peer_t *peer, xyz_posted_t *next, const void *data, size_t body)
 {
     xyz_engine_t *engine = peer->engine;
     xyz_tagged_peer_t *state = xyz_tagged_state(peer);
@@ -154,7 +159,7 @@ XYZ_INLINE bool deliver_fast(xyz_peer_t *peer, xyz_posted_t *next, const xyz_eag
         return false;
     }
     xyz_match_take_next(&xyz_tagged_of(engine)->matcher);
-    xyz_copy_short(receive->buffer.base, (const char *)head + xyz_eager_head_length(false), body);
+    xyz_copy_short(receive->buffer.base, data, body);
     receive->is_posted = false;
     receive->length = body;
     complete(engine, receive, XYZ_OK);
@@ -163,30 +168,47 @@ XYZ_INLINE bool deliver_fast(xyz_peer_t *peer, xyz_posted_t *next, const xyz_eag
 }
 
 /* For a receive that has wildcards, or stands behind one that the message does not match. */
-XYZ_NOINLINE static void on_passing_fast(xyz_peer_t *peer, unsigned kind, const void *data,
-                                         size_t length)
+XYZ_NOINLINE static void on_passing_fast(xyz_peer_t *peer, xyz_envelope_t envelope,
+                                         const void *data, size_t body)
 {
-    xyz_envelope_t envelope = xyz_head_envelope(data);
     xyz_posted_t *next = xyz_match_peek_recent(&xyz_tagged_of(peer->engine)->matcher, envelope);
     if (next != NULL && xyz_pattern(envelope) == 0) {
         next->entry.key = envelope; /* so the general path, too, gives the message to it */
-        if (deliver_fast(peer, next, data, body_length(length))) {
+        if (deliver_fast(peer, next, data, body)) {
             return;
         }
     }
-    xyz_tagged_on_eager(peer, kind, data, length);
+    xyz_eager_head_t head = xyz_head(envelope, body, 0);
+    begin_eager(peer, &head, data, body);
 }
 
 /* What most messages are: short, whole, and for the oldest receive, which has room. */
-void xyz_tagged_on_eager_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+XYZ_INLINE void on_whole_fast(xyz_peer_t *peer, xyz_envelope_t envelope, const void *data,
+                              size_t body)
 {
     const xyz_matcher_t *matcher = &xyz_tagged_of(peer->engine)->matcher;
-    size_t body = body_length(length);
+    if (XYZ_UNLIKELY(!deliver_fast(peer, xyz_match_peek_next(matcher, envelope), data, body))) {
+        on_passing_fast(peer, envelope, data, body);
+    }
+}
+
+void xyz_tagged_on_eager_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    size_t body = length - xyz_eager_head_length(false); /* huge if there is no whole head */
     if (XYZ_UNLIKELY(body > XYZ_COPY_SHORT || body != xyz_head_length(data))) {
         xyz_tagged_on_eager(peer, kind, data, length);
-    } else if (XYZ_UNLIKELY(!deliver_fast(
-                   peer, xyz_match_peek_next(matcher, xyz_head_envelope(data)), data, body))) {
-        on_passing_fast(peer, kind, data, length);
+    } else {
+        on_whole_fast(peer, xyz_head_envelope(data), (const char *)data + length - body, body);
+    }
+}
+
+void xyz_tagged_on_short_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    const uint64_t *head = data;
+    if (XYZ_UNLIKELY(length - sizeof(*head) > XYZ_COPY_SHORT)) {
+        xyz_tagged_on_short(peer, kind, data, length);
+    } else {
+        on_whole_fast(peer, xyz_short_envelope(*head), head + 1, length - sizeof(*head));
     }
 }
 
@@ -199,7 +221,7 @@ void xyz_tagged_on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data,
 void xyz_tagged_on_rts(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     xyz_rts_t rts;
-    bool is_withheld = kind == XYZ_KIND_RTS_WITHHELD;
+    bool is_withheld = kind != XYZ_KIND_RTS;
     xyz_message_head(peer, &rts, sizeof(rts), data, length);
     if (is_withheld && rts.handle.length > XYZ_EAGER_MAX) {
         xyz_peer_fail_packet(peer, "a withheld message that is too long");
@@ -208,8 +230,16 @@ void xyz_tagged_on_rts(xyz_peer_t *peer, unsigned kind, const void *data, size_t
     if (receive != NULL) {
         assign(receive, xyz_head_envelope(&rts.head), rts.handle.length, rts.head.send);
         fetch(peer, receive, &rts.handle);
+    } else if (kind == XYZ_KIND_RTS_EAGER) { /* its sender must not wait for a receive */
+        rts.handle.flags |= XYZ_HANDLE_COPY;
+        xyz_tagged_peer(peer);
+        xyz_pull_start(xyz_store_add_rts(peer, &rts, true));
+        xyz_store_tell_if_full(peer);
     } else {
         xyz_store_add_rts(peer, &rts, is_withheld);
+    }
+    if (kind == XYZ_KIND_RTS_EAGER) {
+        owe_credit(peer, xyz_tagged_peer(peer), rts.handle.length);
     }
 }
 

@@ -41,10 +41,24 @@ static bool send_rts(xyz_send_t *send)
     xyz_rts_t rts = {make_head(send), send->region.handle};
     bool is_withheld =
         !send->synchronous && send->buffer.length <= peer->engine->config.eager_limit;
-    xyz_message_t message = {.kind = is_withheld ? XYZ_KIND_RTS_WITHHELD : XYZ_KIND_RTS,
+    xyz_message_t message = {.kind = send->is_lingering ? XYZ_KIND_RTS_EAGER
+                                     : is_withheld      ? XYZ_KIND_RTS_WITHHELD
+                                                        : XYZ_KIND_RTS,
                              .head = &rts,
                              .head_length = sizeof(rts)};
-    return peer->send(peer, &message);
+    if (!peer->send(peer, &message)) {
+        return false;
+    }
+    xyz_tagged_state(peer)->credit -=
+        send->is_lingering ? send->buffer.length + XYZ_EAGER_OVERHEAD : 0;
+    return true;
+}
+
+static bool should_linger(const xyz_send_t *send)
+{
+    const xyz_mover_t *mover = send->peer->mover;
+    return send->may_linger && !send->synchronous && send->buffer.layout == NULL && mover != NULL &&
+           mover->prefers != NULL && mover->prefers(send->peer, &send->buffer);
 }
 
 /* In fragments, so that the receiver copies one out while we copy the next in. */
@@ -96,6 +110,10 @@ static xyz_resume_t resume_sends(xyz_waiter_t *waiter, xyz_peer_t *peer)
             send->buffer.length + XYZ_EAGER_OVERHEAD > state->credit) {
             break;
         }
+        if (unstarted && !is_rendezvous && !send->is_judged) {
+            send->is_judged = true;
+            is_rendezvous = send->is_lingering = should_linger(send);
+        }
         if (!is_rendezvous && !xyz_may_pack(peer->engine, &send->buffer)) {
             return XYZ_NEEDS_HOST;
         }
@@ -136,6 +154,7 @@ void xyz_tagged_send(xyz_peer_t *peer, xyz_send_t *send)
 {
     xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
     send->cancelled = send->is_rendezvous = send->cancel_wanted = false;
+    send->is_judged = send->is_lingering = false;
     send->state = XYZ_SEND_QUEUED;
     send->peer = peer;
     send->sent = 0;

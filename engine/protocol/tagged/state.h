@@ -6,10 +6,12 @@
 
 enum {
     XYZ_KIND_EAGER = XYZ_FIRST_KIND(XYZ_PART_TAGGED),
+    XYZ_KIND_EAGER_SHORT,
     XYZ_KIND_EAGER_SYNC,
     XYZ_KIND_EAGER_MORE,
     XYZ_KIND_RTS,
     XYZ_KIND_RTS_WITHHELD,
+    XYZ_KIND_RTS_EAGER,
     XYZ_KIND_CANCEL,
     XYZ_KIND_FIN,
     XYZ_KIND_CANCELLED,
@@ -45,6 +47,27 @@ XYZ_INLINE xyz_envelope_t xyz_head_envelope(const xyz_eager_head_t *head)
 XYZ_INLINE size_t xyz_head_length(const xyz_eager_head_t *head)
 {
     return head->tag_and_length >> 32;
+}
+
+/* The head of EAGER_SHORT, which is a whole message, is one word: a tag of 20 bits, and an origin
+ * with a context of 12. With it, a packet of 8 bytes of data fits into mlx5's completion. */
+#define XYZ_SHORT_TAG_SHIFT 44
+
+XYZ_INLINE uint64_t xyz_short_head(xyz_envelope_t envelope)
+{
+    return (uint64_t)envelope.tag << XYZ_SHORT_TAG_SHIFT | envelope.origin;
+}
+
+XYZ_INLINE xyz_envelope_t xyz_short_envelope(uint64_t head)
+{
+    return (xyz_envelope_t){head & (((uint64_t)1 << XYZ_SHORT_TAG_SHIFT) - 1),
+                            (int64_t)head >> XYZ_SHORT_TAG_SHIFT};
+}
+
+XYZ_INLINE bool xyz_fits_short_head(xyz_envelope_t envelope)
+{
+    return (envelope.origin >> XYZ_SHORT_TAG_SHIFT | (uint64_t)(envelope.tag + (1 << 19)) >> 20) ==
+           0;
 }
 
 typedef struct {
@@ -141,6 +164,8 @@ XYZ_INLINE xyz_stored_rts_t *xyz_arrival_rts(xyz_arrival_t *arrival)
 /* receive.c */
 void xyz_tagged_on_eager(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_tagged_on_eager_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_on_short(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_tagged_on_short_fast(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_tagged_on_eager_more(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_tagged_on_rts(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_tagged_on_cancel(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
@@ -155,7 +180,7 @@ void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, co
 
 /* store.c: unexpected messages, and the credit that bounds them */
 xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head);
-void xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is_withheld);
+xyz_arrival_t *xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is_withheld);
 
 /* Puts it out of reach of receives and of its sender's cancel. */
 void xyz_store_take(xyz_arrival_t *arrival);
@@ -171,12 +196,14 @@ xyz_arrival_t *xyz_store_find_send(const xyz_peer_t *peer, xyz_id_t send);
 void xyz_store_admit(xyz_arrival_t *arrival);
 
 void xyz_store_send_credit(xyz_peer_t *peer);
+void xyz_store_tell_if_full(xyz_peer_t *peer);
 
 /* Lets the senders that were told of a full store send eagerly again. */
 void xyz_store_reopen(xyz_tagged_t *tagged);
 
 /* withheld.c */
 void xyz_tagged_on_store_grew(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
+void xyz_pull_start(xyz_arrival_t *arrival);
 void xyz_tagged_idle(xyz_part_t *part);
 
 /* Ends a pulled message that has been taken, once its payload is here. `receive` gets

@@ -57,20 +57,25 @@ static void count_payload(const xyz_arrival_t *arrival)
         xyz_max(engine->counters.peak_unexpected_bytes, xyz_tagged_of(engine)->stored_bytes);
 }
 
-xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head)
+void xyz_store_tell_if_full(xyz_peer_t *peer)
 {
     xyz_tagged_t *tagged = xyz_tagged_of(peer->engine);
-    xyz_arrival_t *arrival = add(peer, head, xyz_head_length(head), xyz_head_length(head));
-    count_payload(arrival);
     if (tagged->stored_bytes > tagged->allowance && !xyz_tagged_state(peer)->told_full) {
         xyz_tagged_state(peer)->told_full = true;
         tagged->has_told_full = true;
         xyz_store_send_credit(peer);
     }
+}
+
+xyz_arrival_t *xyz_store_add(xyz_peer_t *peer, const xyz_eager_head_t *head)
+{
+    xyz_arrival_t *arrival = add(peer, head, xyz_head_length(head), xyz_head_length(head));
+    count_payload(arrival);
+    xyz_store_tell_if_full(peer);
     return arrival;
 }
 
-void xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is_withheld)
+xyz_arrival_t *xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is_withheld)
 {
     xyz_arrival_t *arrival = add(peer, &rts->head, rts->handle.length, sizeof(xyz_stored_rts_t));
     arrival->form = is_withheld ? XYZ_ARRIVAL_WITHHELD : XYZ_ARRIVAL_RTS;
@@ -79,6 +84,7 @@ void xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is_withheld)
         xyz_list_append(&xyz_tagged_of(peer->engine)->withheld,
                         &xyz_arrival_rts(arrival)->withheld);
     }
+    return arrival;
 }
 
 xyz_arrival_t *xyz_store_find_send(const xyz_peer_t *peer, xyz_id_t send)

@@ -77,6 +77,9 @@ void xyz_tagged_open(xyz_engine_t *engine)
     bool is_fast = XYZ_FAST_PATHS && engine->trace == NULL;
     const xyz_handler_t handlers[] = {
         [XYZ_OWN_KIND(XYZ_KIND_EAGER)] = is_fast ? xyz_tagged_on_eager_fast : xyz_tagged_on_eager,
+        [XYZ_OWN_KIND(XYZ_KIND_EAGER_SHORT)] =
+            is_fast ? xyz_tagged_on_short_fast : xyz_tagged_on_short,
+        [XYZ_OWN_KIND(XYZ_KIND_RTS_EAGER)] = xyz_tagged_on_rts,
         [XYZ_OWN_KIND(XYZ_KIND_EAGER_SYNC)] = xyz_tagged_on_eager,
         [XYZ_OWN_KIND(XYZ_KIND_EAGER_MORE)] = xyz_tagged_on_eager_more,
         [XYZ_OWN_KIND(XYZ_KIND_RTS)] = xyz_tagged_on_rts,

@@ -16,11 +16,14 @@ typedef struct {
     xyz_envelope_t envelope;
     xyz_buffer_t buffer;
     bool synchronous;
+    bool may_linger; /* nobody is blocked in it, so an eager one may wait for the receiver's card */
 
     /* The result. */
     bool cancelled;
 
     bool is_rendezvous;
+    bool is_judged;    /* the next has been decided */
+    bool is_lingering; /* it goes as an RTS, but counts as eager */
     bool cancel_wanted;
     enum { XYZ_SEND_QUEUED, XYZ_SEND_FLOWING, XYZ_SEND_AWAITING, XYZ_SEND_DONE } state;
     xyz_item_t queued;

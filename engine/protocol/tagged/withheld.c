@@ -50,7 +50,7 @@ static void fetched(xyz_done_t *done)
     xyz_unlock(engine);
 }
 
-static void start_pull(xyz_arrival_t *arrival)
+void xyz_pull_start(xyz_arrival_t *arrival)
 {
     xyz_pull_t *pull = xyz_alloc(arrival->peer->engine, sizeof(*pull) + arrival->length);
     *pull = (xyz_pull_t){.arrival = arrival};
@@ -103,7 +103,7 @@ static void relieve(xyz_engine_t *engine)
     }
     while (tagged->withheld.first != NULL && tagged->stored_bytes < tagged->allowance) {
         xyz_stored_rts_t *rts = XYZ_OWNER(tagged->withheld.first, xyz_stored_rts_t, withheld);
-        start_pull(XYZ_OWNER(rts, xyz_arrival_t, data));
+        xyz_pull_start(XYZ_OWNER(rts, xyz_arrival_t, data));
     }
     if (tagged->stored_bytes < tagged->allowance) {
         xyz_store_reopen(tagged);

@@ -28,6 +28,11 @@ void xyz_verbs_describe_path(xyz_peer_t *peer, char transport[XYZ_TRANSPORTS_TEX
     }
 }
 
+static struct xyz_group *join(xyz_part_t *part, uint64_t key, const char **fault)
+{
+    return xyz_multicast_join(&xyz_verbs_of(part)->network, key, fault);
+}
+
 static void close_part(xyz_part_t *part)
 {
     xyz_verbs_t *verbs = xyz_verbs_of(part);
@@ -35,7 +40,7 @@ static void close_part(xyz_part_t *part)
     xyz_service_stop(&verbs->service);
     xyz_slots_close(&verbs->endpoints.slots);
     xyz_service_close(&verbs->service);
-    for (size_t i = 0; i < verbs->network.rail_count; i++) { /* before the address handles */
+    for (size_t i = 0; i < verbs->network.rail_count; i++) { /* its RDMA must end before the pins */
         xyz_ud_qp_close(&verbs->network.rails[i].datagrams);
     }
     xyz_endpoints_close(&verbs->endpoints);
@@ -54,6 +59,7 @@ static void open_endpoints(xyz_verbs_t *verbs, xyz_engine_t *engine)
                  .nudge = xyz_endpoints_nudge,
                  .arm = xyz_verbs_arm,
                  .patience = xyz_verbs_patience,
+                 .join = join,
                  .flushed = xyz_endpoint_is_flushed,
                  .end_peer = xyz_endpoint_end_peer,
                  .release_peer = xyz_endpoint_release_peer,

@@ -26,3 +26,10 @@ void xyz_cm_serve(xyz_service_t *service)
 {
     (void)service;
 }
+
+struct xyz_group *xyz_multicast_join(const xyz_network_t *network, uint64_t key, const char **fault)
+{
+    (void)network, (void)key;
+    *fault = "xyz was built without librdmacm";
+    return NULL;
+}

@@ -3,8 +3,12 @@
 
 #include "engine/base/system.h"
 
+#include <errno.h>
+
 #define SLOW_MILLISECONDS 200
 #define REST_FACTOR 4
+#define FRESH_MILLISECONDS 1000 /* an address handle is made anew after that */
+#define ROOM_MILLISECONDS 2
 
 _Static_assert(sizeof(xyz_hello_t) <= XYZ_CONTROL_SIZE, "a hello must fit");
 
@@ -18,16 +22,40 @@ bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route)
                    sizeof(route->gid.bytes)) == 0);
 }
 
-static struct ibv_ah *find_neighbour(xyz_service_t *service, const xyz_route_t *route)
+/* False unless trying again may help. */
+static bool find_neighbour(xyz_service_t *service, xyz_ud_qp_t *ud, const xyz_route_t *route,
+                           xyz_destination_t *destination)
 {
     uint64_t before = xyz_milliseconds();
+    while (!xyz_ud_qp_reserve_ah(ud)) {
+        if (xyz_milliseconds() - before > ROOM_MILLISECONDS) {
+            return false;
+        }
+    }
     struct ibv_ah *handle = xyz_route_ah(service->network, route);
+    bool may_work = xyz_ahs_fill(&ud->ahs, destination, handle, errno, ud->completed);
     uint64_t spent = xyz_milliseconds() - before;
     if (handle == NULL && spent >= SLOW_MILLISECONDS) {
         service->hellos->slow[route->here].to = route->gid;
         service->hellos->slow[route->here].until = before + (1 + REST_FACTOR) * spent;
     }
-    return handle;
+    return may_work;
+}
+
+static xyz_ah_t *ah_for(xyz_service_t *service, xyz_ud_qp_t *ud, const xyz_route_t *route)
+{
+    xyz_destination_t *destination = xyz_ahs_destination(&ud->ahs, route);
+    if (destination == NULL) {
+        service->is_out_of_memory = true;
+        return NULL;
+    }
+    if (destination->ah != NULL &&
+        xyz_milliseconds() - destination->ah->made_at > FRESH_MILLISECONDS) {
+        xyz_destination_refresh(destination);
+    }
+    while (destination->ah == NULL && find_neighbour(service, ud, route, destination)) {
+    }
+    return destination->ah;
 }
 
 void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hello_t hello)
@@ -35,22 +63,17 @@ void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hell
     xyz_network_t *network = service->network;
     xyz_rail_t *rail = xyz_route_rail(network, route);
     xyz_ud_qp_t *ud = &rail->control;
-    struct ibv_ah **handle = &service->hellos->handles[rail->index][ud->next_buffer];
-    if (xyz_ud_qp_room(ud) == 0) {
-        return;
-    }
-    if (*handle != NULL) {
-        ibv_destroy_ah(*handle);
-    }
-    *handle = find_neighbour(service, route);
-    if (*handle != NULL) {
+    xyz_ah_t *ah = xyz_ud_qp_room(ud) != 0 ? ah_for(service, ud, route) : NULL;
+    if (ah != NULL) {
         hello.key = route->key;
         hello.route = (xyz_route_t){network->name,  network->address->key,
                                     *rail->address, network->address->gids[route->here],
-                                    route->there,   route->here};
+                                    route->there,   route->here,
+                                    route->is_twin};
         hello.idle_ticks = service->idle_ticks;
+        hello.rails_out = service->hellos->rails_out;
         memcpy(xyz_ud_qp_buffer(ud), &hello, sizeof(hello));
-        xyz_ud_qp_send(ud, *handle, route->rail.control_qp, sizeof(hello), false);
+        xyz_ud_qp_send(ud, ah, route->rail.control_qp, sizeof(hello), false);
     }
 }
 
@@ -84,7 +107,7 @@ static bool is_for_us(const xyz_rail_t *rail, const xyz_hello_t *hello)
            own->gids[hello->route.here].rail == rail->index &&
            xyz_rail_address_is_valid(&hello->route.rail) &&
            (hello->transport == 0 ||
-            (hello->transport & rail->address->transports & ~XYZ_TRANSPORT_UD) != 0);
+            (hello->transport & rail->address->transports & ~XYZ_TRANSPORTS_DATAGRAM) != 0);
 }
 
 bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *hello)
@@ -113,16 +136,4 @@ bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *
         service->dropped += data != NULL;
     }
     return false;
-}
-
-void xyz_control_close(xyz_service_t *service)
-{
-    for (unsigned i = 0; i < service->network->rail_count; i++) {
-        xyz_ud_qp_close(&service->network->rails[i].control);
-        for (size_t at = 0; at < XYZ_CONTROL_SENDS; at++) {
-            if (service->hellos->handles[i][at] != NULL) {
-                ibv_destroy_ah(service->hellos->handles[i][at]);
-            }
-        }
-    }
 }

@@ -23,17 +23,19 @@ typedef struct {
     uint16_t error; /* why the sender refuses the connection, or 0 */
     uint32_t idle_ticks;
     uint32_t epoch;
-    uint32_t target; /* XRC: the target queue pair, once there is one */
-    xyz_end_t end;   /* the sender's; all zeros until it has a queue pair */
-    uint64_t slot;   /* XRC: the caller's */
+    uint32_t target;    /* XRC: the target queue pair, once there is one */
+    xyz_end_t end;      /* the sender's; until it has a queue pair, at most a wish for the MTU */
+    uint32_t rails_out; /* a bit for each of the sender's rails that has an outage */
+    uint64_t slot;      /* XRC: the caller's */
 } xyz_hello_t;
-XYZ_WIRE_SIZE(xyz_hello_t, 144);
+XYZ_WIRE_SIZE(xyz_hello_t, 152);
 
 /* A rank's end of the connections on one slot, or its hold on an XRC target. */
 typedef struct {
     uint64_t key;
     uint32_t epoch;
     xyz_end_t end;
+    uint32_t mtu;                 /* the least that either side has ever asked for; or 0 */
     xyz_connection_t *connection; /* until it is connected and handed over */
     bool has_place;
     bool is_ready;
@@ -49,7 +51,7 @@ typedef struct {
 typedef struct xyz_hellos {
     xyz_map_t requests;
     bool has_failed[XYZ_RAILS];
-    struct ibv_ah *handles[XYZ_RAILS][XYZ_CONTROL_SENDS]; /* of the hellos in each ring */
+    uint32_t rails_out;
     struct {
         bool has_heard; /* any peer, ever */
         xyz_gid_t to;
@@ -63,11 +65,15 @@ bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route)
 
 /* Takes the next hello that is meant for us. After false, it is safe to sleep on the channel. */
 bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *hello);
-void xyz_control_close(xyz_service_t *service);
 
 /* request.c. The request, moved on to that epoch if it was at an earlier one; NULL without memory.
  */
 xyz_connection_request_t *xyz_request_at(xyz_service_t *service, uint64_t key, uint32_t epoch);
+
+static inline void xyz_request_limit_mtu(xyz_connection_request_t *request, uint32_t mtu)
+{
+    request->mtu = mtu != 0 && (request->mtu == 0 || mtu < request->mtu) ? mtu : request->mtu;
+}
 
 /* Gives it a connection, unless it has had one in this epoch. Returns an errno value. */
 int xyz_request_prepare(xyz_service_t *service, xyz_connection_request_t *request,
@@ -79,7 +85,8 @@ void xyz_request_connect(xyz_service_t *service, xyz_connection_request_t *reque
 
 /* The first gives up the hold on an XRC target; the second, all that it has of this epoch. */
 void xyz_request_let_go(xyz_connection_request_t *request, bool is_broken);
-void xyz_request_withdraw(xyz_connection_request_t *request, bool is_replaced);
+void xyz_request_withdraw(xyz_service_t *service, xyz_connection_request_t *request,
+                          bool is_replaced);
 
 /* hello_xrc.c */
 void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call);

@@ -13,7 +13,7 @@ static void say_hello(xyz_service_t *service, const xyz_route_t *route,
 {
     if (request != NULL && request->epoch >= hello.epoch) {
         hello.epoch = request->epoch;
-        hello.end = request->end;
+        hello.end = request->end.qp != 0 ? request->end : hello.end;
         hello.flags |= request->is_ready ? XYZ_HELLO_READY : 0;
     }
     xyz_control_send(service, route, hello);
@@ -34,21 +34,27 @@ void xyz_hellos_call(xyz_service_t *service, const xyz_call_t *call)
         return;
     }
     uint64_t slot = xyz_slot_key(&call->route, call->transport);
-    say_hello(service, &call->route,
-              call->transport != 0 ? xyz_map_get(&service->hellos->requests, slot) : NULL,
+    xyz_connection_request_t *request =
+        call->transport != 0 ? xyz_map_get(&service->hellos->requests, slot) : NULL;
+    if (request != NULL) {
+        xyz_request_limit_mtu(request, call->mtu);
+    }
+    say_hello(service, &call->route, request,
               (xyz_hello_t){.transport = (uint8_t)call->transport,
                             .epoch = call->epoch,
+                            .end.mtu = call->mtu,
                             .flags = XYZ_HELLO_ASKS | (call->is_optional ? XYZ_HELLO_OPTIONAL : 0) |
                                      (call->wakes ? XYZ_HELLO_WAKES : 0)});
 }
 
 /* A removal may move another request into its cell. */
-static void forget_xrc_targets(xyz_map_t *requests, xyz_name_t caller)
+static void forget_xrc_targets(xyz_service_t *service, xyz_name_t caller)
 {
+    xyz_map_t *requests = &service->hellos->requests;
     for (size_t cell = 0; cell < requests->size;) {
         xyz_connection_request_t *request = requests->cells[cell];
         if (request != NULL && request->caller == caller) {
-            xyz_request_withdraw(request, false);
+            xyz_request_withdraw(service, request, false);
             free(xyz_map_remove(requests, request->key));
         } else {
             cell++;
@@ -66,7 +72,7 @@ void xyz_hellos_release(xyz_service_t *service, const xyz_call_t *call)
                              : NULL;
     if (request != NULL &&
         (request->epoch < call->epoch || (forgets && call->transport != XYZ_TRANSPORT_XRC))) {
-        xyz_request_withdraw(request, false);
+        xyz_request_withdraw(service, request, false);
         request->epoch = call->epoch;
         xyz_place_return(service->network, &call->route, call->transport, &request->has_place);
     }
@@ -74,7 +80,7 @@ void xyz_hellos_release(xyz_service_t *service, const xyz_call_t *call)
         free(xyz_map_remove(requests, request->key));
     }
     if (forgets) {
-        forget_xrc_targets(requests, call->route.name);
+        forget_xrc_targets(service, call->route.name);
     }
 }
 
@@ -86,6 +92,7 @@ static xyz_connection_request_t *request_for(xyz_service_t *service, const xyz_h
     bool is_optional = hello->flags & XYZ_HELLO_OPTIONAL;
     if (xyz_map_get(&service->hellos->requests, slot) != NULL) {
         xyz_connection_request_t *request = xyz_request_at(service, slot, hello->epoch);
+        xyz_request_limit_mtu(request, hello->end.mtu);
         if (hello->error != 0 && hello->epoch == request->epoch && !request->is_ready) {
             xyz_request_at(service, slot, hello->epoch + 1);
         } else if (hello->error == 0) {
@@ -94,7 +101,7 @@ static xyz_connection_request_t *request_for(xyz_service_t *service, const xyz_h
         }
         return request;
     }
-    xyz_connection_request_t first = {.key = slot, .epoch = hello->epoch};
+    xyz_connection_request_t first = {.key = slot, .epoch = hello->epoch, .mtu = hello->end.mtu};
     if (hello->error != 0 || (*error = xyz_request_prepare(service, &first, &hello->route,
                                                            hello->transport, is_optional)) != 0) {
         return NULL;
@@ -148,6 +155,11 @@ void xyz_hellos_serve(xyz_service_t *service, xyz_rail_t *rail)
             service->is_wanted = true;
             xyz_service_wake(service);
         }
+        if (hello.rails_out != 0 && hello.route.gid.rail < XYZ_RAILS &&
+            !(hello.rails_out >> hello.route.gid.rail & 1)) {
+            xyz_service_tell(service, &hello.route,
+                             (xyz_notice_t){.what = XYZ_PEER_OUTAGE, .rails = hello.rails_out});
+        }
         if (hello.flags & XYZ_HELLO_GOODBYE) {
             xyz_service_tell(service, &hello.route,
                              (xyz_notice_t){.what = hello.flags & XYZ_HELLO_ASKS
@@ -169,6 +181,12 @@ void xyz_hellos_serve(xyz_service_t *service, xyz_rail_t *rail)
     }
 }
 
+void xyz_hellos_note_outage(xyz_service_t *service, const xyz_rail_t *rail, bool is_out)
+{
+    service->hellos->rails_out &= ~(1U << rail->index);
+    service->hellos->rails_out |= (uint32_t)is_out << rail->index;
+}
+
 bool xyz_hellos_open(xyz_service_t *service)
 {
     service->hellos = calloc(1, sizeof(*service->hellos));
@@ -181,10 +199,9 @@ void xyz_hellos_close(xyz_service_t *service)
     if (hellos == NULL) {
         return;
     }
-    xyz_control_close(service);
     for (size_t i = 0; i < hellos->requests.size; i++) {
         if (hellos->requests.cells[i] != NULL) {
-            xyz_request_withdraw(hellos->requests.cells[i], false);
+            xyz_request_withdraw(service, hellos->requests.cells[i], false);
         }
     }
     xyz_map_clear(&hellos->requests);

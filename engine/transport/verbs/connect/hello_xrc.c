@@ -15,6 +15,7 @@ void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
     if (request == NULL) {
         return;
     }
+    xyz_request_limit_mtu(request, call->mtu);
     int error = xyz_request_prepare(service, request, route, XYZ_TRANSPORT_XRC, call->is_optional);
     if (error != 0) {
         xyz_service_tell(service, route, (xyz_notice_t){.what = XYZ_REFUSED, .error = error});
@@ -48,7 +49,8 @@ static struct ibv_qp *make_target(xyz_service_t *service, const xyz_hello_t *hel
     if (target == NULL) {
         *error = errno != 0 ? errno : ENOMEM;
     } else if (!xyz_route_ah_attr(service->network, &hello->route, &address) ||
-               xyz_qp_connect(rail, target, 0, &address, &hello->route.rail, hello->end) != 0) {
+               xyz_qp_connect(rail, target, (xyz_end_t){.mtu = rail->address->mtu}, &address,
+                              &hello->route.rail, hello->end) != 0) {
         ibv_destroy_qp(target);
         target = NULL;
     }
@@ -76,14 +78,15 @@ static void join(xyz_service_t *service, const xyz_hello_t *hello)
         request->held = hello->target != 0 ? xyz_qp_open_target(rail, hello->target)
                                            : make_target(service, hello, &error);
     }
-    xyz_control_send(service, &hello->route,
-                     (xyz_hello_t){.transport = XYZ_TRANSPORT_XRC,
-                                   .flags = XYZ_HELLO_ANSWERS,
-                                   .error = (uint16_t)error,
-                                   .epoch = hello->epoch,
-                                   .target = hello->target,
-                                   .end.qp = request->held != NULL ? request->held->qp_num : 0,
-                                   .slot = hello->slot});
+    xyz_control_send(
+        service, &hello->route,
+        (xyz_hello_t){.transport = XYZ_TRANSPORT_XRC,
+                      .flags = XYZ_HELLO_ANSWERS,
+                      .error = (uint16_t)error,
+                      .epoch = hello->epoch,
+                      .target = hello->target,
+                      .end = {request->held != NULL ? request->held->qp_num : 0, 0, hello->end.mtu},
+                      .slot = hello->slot});
 }
 
 static void joined(xyz_service_t *service, const xyz_hello_t *hello)

@@ -30,6 +30,7 @@ void xyz_service_tell(xyz_service_t *service, const xyz_route_t *route, xyz_noti
         notice.name = route->name;
         notice.here = route->here;
         notice.there = route->there;
+        notice.is_twin = route->is_twin;
     }
     push(service, &service->notices, &notice, sizeof(notice));
     if (notice.what == XYZ_ANSWERED) { /* whoever has called will look again */

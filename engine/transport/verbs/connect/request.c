@@ -18,15 +18,22 @@ void xyz_request_let_go(xyz_connection_request_t *request, bool is_broken)
     request->held = NULL;
 }
 
-void xyz_request_withdraw(xyz_connection_request_t *request, bool is_replaced)
+/* Destroying a queue pair cleans the engine's completion queue, and mlx5 may have been told to
+ * take no lock for that (MLX5_SINGLE_THREADED; rdma-core, providers/mlx5/verbs.c). So the engine
+ * does it. */
+void xyz_request_withdraw(xyz_service_t *service, xyz_connection_request_t *request,
+                          bool is_replaced)
 {
     if (request->connection != NULL) {
         xyz_connection_return_place(request->connection, &request->has_place);
-        xyz_connection_destroy(request->connection); /* never connected, so it has no completions */
+        request->connection->is_aborted = true;
+        xyz_service_tell(service, NULL,
+                         (xyz_notice_t){.what = XYZ_OPENED, .connection = request->connection});
     }
     xyz_request_let_go(request, is_replaced);
     *request = (xyz_connection_request_t){.key = request->key,
                                           .epoch = request->epoch,
+                                          .mtu = request->mtu,
                                           .caller = request->caller,
                                           .has_place = request->has_place};
 }
@@ -38,7 +45,7 @@ xyz_connection_request_t *xyz_request_at(xyz_service_t *service, uint64_t key, u
     if (request == NULL) {
         service->is_out_of_memory = true;
     } else if (epoch > request->epoch) {
-        xyz_request_withdraw(request, true);
+        xyz_request_withdraw(service, request, true);
         request->epoch = epoch;
     }
     return request;
@@ -56,7 +63,9 @@ int xyz_request_prepare(xyz_service_t *service, xyz_connection_request_t *reques
         return errno != 0 ? errno : ENOMEM;
     }
     request->connection = connection;
-    request->end = (xyz_end_t){connection->qp->qp_num, xyz_random() & 0xffffff};
+    xyz_request_limit_mtu(request,
+                          (uint32_t)xyz_min(connection->rail->address->mtu, route->rail.mtu));
+    request->end = (xyz_end_t){connection->qp->qp_num, xyz_random() & 0xffffff, request->mtu};
     return 0;
 }
 
@@ -70,7 +79,7 @@ void xyz_request_connect(xyz_service_t *service, xyz_connection_request_t *reque
     if (connection == NULL || !xyz_route_ah_attr(service->network, route, &address)) {
         return;
     }
-    int error = xyz_qp_connect(connection->rail, connection->qp, request->end.psn, &address,
+    int error = xyz_qp_connect(connection->rail, connection->qp, request->end, &address,
                                &route->rail, other);
     if (error != 0 && ibv_query_qp(connection->qp, &state, IBV_QP_STATE, &unused) == 0 &&
         state.qp_state == IBV_QPS_INIT) {

@@ -22,9 +22,11 @@ static bool make_a_call(xyz_service_t *service)
         return false;
     }
     if (call->what == XYZ_CALL_RESOLVE) {
-        xyz_service_tell(service, &call->route,
-                         (xyz_notice_t){.what = XYZ_RESOLVED,
-                                        .ah = xyz_route_ah(service->network, &call->route)});
+        struct ibv_ah *ah = xyz_route_ah(service->network, &call->route);
+        xyz_service_tell(
+            service, &call->route,
+            (xyz_notice_t){
+                .what = XYZ_RESOLVED, .ah = ah, .error = errno, .destination = call->destination});
     } else if (call->what != XYZ_CALL_PEER) {
         xyz_hellos_release(service, call);
         xyz_cm_release(service, call);
@@ -50,6 +52,12 @@ static bool read_device_events(xyz_service_t *service, const xyz_rail_t *rail)
             notice.what = XYZ_DEVICE_FAILED;
             xyz_service_tell(service, NULL, notice);
             works = false;
+        } else if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE ||
+                   type == IBV_EVENT_LID_CHANGE || type == IBV_EVENT_PKEY_CHANGE) {
+            notice.what = XYZ_OUTAGE;
+            notice.fault = xyz_rail_outage(rail);
+            xyz_hellos_note_outage(service, rail, notice.fault != NULL);
+            xyz_service_tell(service, NULL, notice);
         } else if ((type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
                     type == IBV_EVENT_QP_ACCESS_ERR) &&
                    event.element.qp->qp_context != NULL) {

@@ -23,7 +23,9 @@ typedef struct {
     bool has_others;    /* routes; so this one may be skipped while it is slow to fail */
     bool wakes;         /* the peer's helper thread */
     bool is_goodbye;    /* for a peer whose lane does not take ours */
+    uint8_t mtu;        /* the most that the connection may use; or 0 */
     uint64_t time;
+    xyz_destination_t *destination; /* to resolve; the thread only hands it back */
 } xyz_call_t;
 
 typedef struct {
@@ -35,13 +37,17 @@ typedef struct {
         XYZ_REFUSED,
         XYZ_BROKEN,
         XYZ_DEVICE_FAILED,
-        XYZ_RESOLVED, /* here is an address handle, or NULL */
+        XYZ_OUTAGE, /* of one of our ports; with no fault, its end */
+        XYZ_PEER_OUTAGE,
+        XYZ_RESOLVED, /* here is an address handle, or the error */
         XYZ_GOODBYE,  /* the peer's */
         XYZ_GOODBYE_TAKEN,
     } what;
     xyz_name_t name;
     uint8_t here; /* the route; or the rail that has failed */
     uint8_t there;
+    uint8_t is_twin;
+    uint32_t rails;      /* a bit for each of the peer's that has an outage */
     uint32_t idle_ticks; /* the peer's, in an answer */
     uint64_t slot;
     uint32_t epoch;
@@ -49,6 +55,7 @@ typedef struct {
     const char *fault;
     xyz_connection_t *connection;
     struct ibv_ah *ah;
+    xyz_destination_t *destination;
 } xyz_notice_t;
 
 typedef struct {
@@ -100,6 +107,7 @@ bool xyz_hellos_open(xyz_service_t *service);
 void xyz_hellos_close(xyz_service_t *service);
 void xyz_hellos_call(xyz_service_t *service, const xyz_call_t *call);
 void xyz_hellos_release(xyz_service_t *service, const xyz_call_t *call);
+void xyz_hellos_note_outage(xyz_service_t *service, const xyz_rail_t *rail, bool is_out);
 void xyz_hellos_serve(xyz_service_t *service, xyz_rail_t *rail);
 
 /* cm.c: calls through rdma_cm. Opening returns the descriptor to wait on, or -1 if there is none.
@@ -109,5 +117,9 @@ void xyz_cm_close(xyz_service_t *service);
 void xyz_cm_call(xyz_service_t *service, const xyz_call_t *call);
 void xyz_cm_release(xyz_service_t *service, const xyz_call_t *call);
 void xyz_cm_serve(xyz_service_t *service);
+
+/* multicast.c. For any thread. */
+struct xyz_group *xyz_multicast_join(const xyz_network_t *network, uint64_t key,
+                                     const char **fault);
 
 #endif

@@ -1,15 +1,19 @@
 /* Turning a route into the address that verbs wants. */
 #include "engine/transport/verbs/device/network.h"
 
+#include <errno.h>
+
 #define HOP_LIMIT 64
 
-bool xyz_rail_ah_attr(const xyz_rail_t *rail, const xyz_gid_t *from, uint16_t lid,
+bool xyz_rail_ah_attr(const xyz_rail_t *rail, const xyz_gid_t *from, const xyz_rail_address_t *port,
                       const xyz_gid_t *to, struct ibv_ah_attr *address)
 {
     const xyz_config_t *config = rail->network->config;
-    *address = (struct ibv_ah_attr){
-        .dlid = lid, .sl = (uint8_t)config->service_level, .port_num = (uint8_t)rail->port.port};
-    if (!rail->always_global && xyz_gids_are_neighbours(from, to)) {
+    *address = (struct ibv_ah_attr){.dlid = port->lid,
+                                    .sl = (uint8_t)config->service_level,
+                                    .port_num = (uint8_t)rail->port.port};
+    if (!((rail->address->flags | port->flags) & XYZ_RAIL_NEEDS_GRH) &&
+        xyz_gids_are_neighbours(from, to)) {
         return true;
     }
     int index = xyz_ports_gid_index(rail->context, rail->port.port, from);
@@ -25,13 +29,15 @@ bool xyz_route_ah_attr(xyz_network_t *network, const xyz_route_t *route,
                        struct ibv_ah_attr *address)
 {
     return xyz_rail_ah_attr(xyz_route_rail(network, route), &network->address->gids[route->here],
-                            route->rail.lid, &route->gid, address);
+                            &route->rail, &route->gid, address);
 }
 
 struct ibv_ah *xyz_route_ah(xyz_network_t *network, const xyz_route_t *route)
 {
     struct ibv_ah_attr address;
-    return xyz_route_ah_attr(network, route, &address)
-               ? ibv_create_ah(xyz_route_rail(network, route)->pd, &address)
-               : NULL;
+    if (!xyz_route_ah_attr(network, route, &address)) {
+        errno = EADDRNOTAVAIL;
+        return NULL;
+    }
+    return ibv_create_ah(xyz_route_rail(network, route)->pd, &address);
 }

@@ -152,17 +152,64 @@ const char *xyz_candidate_fault(const xyz_candidates_t *all, const xyz_candidate
     return faults[judge(all, candidate)];
 }
 
-/* Less is better. From the top: cards, routable addresses, near, fast; then, within a port, RoCE v2
- * and IPv4. */
+static bool names(const xyz_filter_t *filter, const char *const *devices, size_t count,
+                  bool may_have_port, size_t *entries)
+{
+    *entries = 0;
+    for (const xyz_filter_item_t *item = filter->items; item < filter->items + filter->count;
+         item++) {
+        for (size_t i = 0; i < count; i++) {
+            *entries +=
+                strcasecmp(item->name, devices[i]) == 0 && (may_have_port || item->port == 0);
+        }
+    }
+    return *entries == filter->count;
+}
+
+/* An interface or a subnet could be any device's. */
+bool xyz_is_left_out(const xyz_config_t *config, const char *device, const char *const *all,
+                     size_t count)
+{
+    size_t included;
+    size_t excluded;
+    if (!names(&config->include, all, count, true, &included) ||
+        !names(&config->exclude, all, count, false, &excluded)) {
+        return false;
+    }
+    names(&config->include, &device, 1, true, &included);
+    names(&config->exclude, &device, 1, false, &excluded);
+    return excluded != 0 || (included == 0 && config->include.count != 0);
+}
+
+static bool is_link_local_ethernet(const xyz_candidate_t *candidate)
+{
+    return xyz_gid_is_ethernet(&candidate->gid) && xyz_gid_is_link_local(&candidate->gid);
+}
+
+void xyz_mark_slow_ports(xyz_candidates_t *all)
+{
+    unsigned fastest = 0;
+    for (const xyz_candidate_t *at = all->items; at < all->items + all->count; at++) {
+        if (!at->software && !is_link_local_ethernet(at) && judge(all, at) == USABLE) {
+            fastest = (unsigned)xyz_max(fastest, at->speed);
+        }
+    }
+    for (xyz_candidate_t *at = all->items; at < all->items + all->count; at++) {
+        at->is_slow = xyz_is_much_slower(at->speed, fastest);
+    }
+}
+
+/* Less is better. From the top: cards, routable addresses, not much slower, near, fast; then,
+ * within a port, RoCE v2 and IPv4. */
 static uint64_t cost(const xyz_candidate_t *candidate)
 {
     const xyz_gid_t *gid = &candidate->gid;
-    bool ethernet = gid->fabric != XYZ_INFINIBAND;
-    return (uint64_t)candidate->software << 60 |
-           (uint64_t)(ethernet && xyz_gid_is_link_local(gid)) << 59 |
+    return (uint64_t)candidate->software << 60 | (uint64_t)is_link_local_ethernet(candidate) << 59 |
+           (uint64_t)candidate->is_slow << 58 |
            (uint64_t)xyz_min(candidate->distance, 0xffffff) << 34 |
            (uint64_t)(UINT32_MAX - candidate->speed) << 2 |
-           (uint64_t)(gid->fabric == XYZ_ROCE_V1) << 1 | (ethernet && !xyz_gid_is_ipv4(gid));
+           (uint64_t)(gid->fabric == XYZ_ROCE_V1) << 1 |
+           (xyz_gid_is_ethernet(gid) && !xyz_gid_is_ipv4(gid));
 }
 
 const char *xyz_candidate_standing(const xyz_candidate_t *best, const xyz_candidate_t *candidate)
@@ -171,6 +218,7 @@ const char *xyz_candidate_standing(const xyz_candidate_t *best, const xyz_candid
     return candidate == best  ? "the best there is"
            : difference >> 60 ? "a software device, so for peers that no card reaches"
            : difference >> 59 ? "link-local, so for peers that nothing else reaches"
+           : difference >> 58 ? "much slower, so for peers that nothing else reaches"
            : difference >> 34 ? "farther from this process's CPUs"
            : difference >> 2  ? "slower"
            : difference >> 1  ? "RoCE v1, so for peers that v2 does not reach"
@@ -196,7 +244,8 @@ static bool same_subnet(const xyz_gid_t *a, const xyz_gid_t *b)
 }
 
 /* The best candidate of a port that is not taken. Among equals, `turn` decides; but unless a rank
- * may take them all, only among those on one subnet, so that every two ranks have one in common. */
+ * may take them all, only among those on one subnet, so that every two ranks have one in common.
+ * With InfiniBand's default prefix, that is among the first few, which all ranks take. */
 static const xyz_candidate_t *next_port(const xyz_candidates_t *all,
                                         const xyz_candidate_t *const *taken, size_t taken_count,
                                         unsigned turn)
@@ -214,15 +263,21 @@ static const xyz_candidate_t *next_port(const xyz_candidates_t *all,
             equals[count++] = candidate;
         }
     }
-    bool takes_all = count <= all->max_rails - taken_count;
+    size_t room = all->max_rails - taken_count;
     size_t kept = count != 0;
     for (size_t i = 1; i < count; i++) {
-        if (same_subnet(&equals[i]->gid, &equals[0]->gid) ||
-            (takes_all && !xyz_gid_is_link_local(&equals[i]->gid))) {
+        const xyz_gid_t *gid = &equals[i]->gid;
+        if (same_subnet(gid, &equals[0]->gid) ||
+            (xyz_gid_is_link_local(gid) ? !xyz_gid_is_ethernet(gid) && i < room : count <= room)) {
             equals[kept++] = equals[i];
         }
     }
     return kept != 0 ? equals[turn % kept] : NULL;
+}
+
+bool xyz_is_spread(const xyz_candidates_t *all, const xyz_candidate_t *first)
+{
+    return next_port(all, NULL, 0, 0) != first;
 }
 
 size_t xyz_choose_ports(const xyz_candidates_t *all, unsigned node_rank,

@@ -18,6 +18,8 @@ typedef struct {
     unsigned transports; /* that the device claims */
     bool active;
     bool software;
+    bool is_slow;          /* much slower than another of the node's */
+    unsigned device_index; /* in libibverbs' list */
     unsigned distance;
     unsigned speed; /* in 0.5 Gb/s */
 } xyz_candidate_t;
@@ -27,7 +29,19 @@ typedef struct {
     size_t count;
     const xyz_config_t *config;
     unsigned max_rails; /* that the parameter and the locked memory allow; at least 1 */
+    void **contexts;    /* by device_index, while devices are kept open */
+    size_t device_count;
 } xyz_candidates_t;
+
+/* Sets is_slow, once all are there. */
+void xyz_mark_slow_ports(xyz_candidates_t *all);
+
+/* Whether the lists leave a device out, as far as the names of the node's devices show that. */
+bool xyz_is_left_out(const xyz_config_t *config, const char *device, const char *const *all,
+                     size_t count);
+
+/* Whether the rank's turn has put another port first than a rank with the first turn gets. */
+bool xyz_is_spread(const xyz_candidates_t *all, const xyz_candidate_t *first);
 
 /* A bit for each entry of if_include or if_exclude that matches no candidate. */
 unsigned xyz_filter_strays(const xyz_filter_t *filter, const xyz_candidates_t *all);

@@ -7,12 +7,12 @@
 
 uint64_t xyz_slot_key(const xyz_route_t *route, unsigned transport)
 {
-    if (transport == XYZ_TRANSPORT_XRC) {
-        return xyz_hash(xyz_hash(route->rail.domain, route->gid.bytes, sizeof(route->gid.bytes)),
-                        &route->here, 1);
-    }
-    uint8_t places[] = {route->here, route->there};
-    return xyz_hash(route->name, places, sizeof(places));
+    bool is_xrc = transport == XYZ_TRANSPORT_XRC;
+    uint8_t places[] = {route->here, is_xrc ? 0 : route->there, route->is_twin};
+    return xyz_hash(is_xrc
+                        ? xyz_hash(route->rail.domain, route->gid.bytes, sizeof(route->gid.bytes))
+                        : route->name,
+                    places, sizeof(places));
 }
 
 /* A lane needs one connection at a time, whichever of a rail's addresses it is on. So the slots
@@ -25,8 +25,9 @@ typedef struct xyz_place {
 
 static uint64_t place_key(const xyz_rail_t *rail, const xyz_route_t *route, unsigned transport)
 {
-    return xyz_hash(transport == XYZ_TRANSPORT_XRC ? route->rail.domain : route->name, &rail->index,
-                    sizeof(rail->index));
+    unsigned which[] = {rail->index, route->is_twin};
+    return xyz_hash(transport == XYZ_TRANSPORT_XRC ? route->rail.domain : route->name, which,
+                    sizeof(which));
 }
 
 static bool needs_own_queue(const xyz_rail_t *rail, unsigned transport)

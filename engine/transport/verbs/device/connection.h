@@ -6,12 +6,6 @@
 
 #include "engine/transport/verbs/device/qp.h"
 
-/* An RDMA operation that has been posted. `finished` is called when the card is done with it. */
-typedef struct xyz_posted_rdma {
-    xyz_node_t node;
-    void (*finished)(struct xyz_posted_rdma *rdma, bool has_moved);
-} xyz_posted_rdma_t;
-
 typedef enum {
     XYZ_NEW,     /* the engine has not heard of it yet */
     XYZ_LIVE,    /* it is its slot's current connection */

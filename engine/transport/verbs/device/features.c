@@ -48,9 +48,11 @@ int xyz_rail_poll_timed(const xyz_rail_t *rail, int most, struct ibv_wc *complet
 static bool connect_to_self(const xyz_rail_t *rail, struct ibv_qp *qp, const struct ibv_qp *other)
 {
     struct ibv_ah_attr address;
+    const xyz_rail_address_t *own = rail->address;
+    xyz_end_t end = {other != NULL ? other->qp_num : 0, 0, own->mtu};
     return qp != NULL && other != NULL &&
-           xyz_rail_ah_attr(rail, &rail->port.gid, rail->address->lid, &rail->port.gid, &address) &&
-           xyz_qp_connect(rail, qp, 0, &address, rail->address, (xyz_end_t){other->qp_num, 0}) == 0;
+           xyz_rail_ah_attr(rail, &rail->port.gid, own, &rail->port.gid, &address) &&
+           xyz_qp_connect(rail, qp, end, &address, own, end) == 0;
 }
 
 /* Posts an empty request, and waits for that many good completions. Gives the last one's time. */

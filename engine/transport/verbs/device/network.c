@@ -23,21 +23,24 @@ static size_t lockable_bytes(const xyz_host_t *host)
 }
 
 /* A port that cannot be opened is left out. Keeps the others in `ports`. */
-static void open_rails(xyz_network_t *network, xyz_engine_t *engine, const xyz_candidate_t **ports,
-                       size_t count)
+static void open_rails(xyz_network_t *network, xyz_engine_t *engine, const xyz_candidates_t *all,
+                       const xyz_candidate_t **ports, size_t count)
 {
     char *reason = engine->address.port_text;
+    unsigned flags = xyz_is_spread(all, ports[0]) ? XYZ_RAIL_IS_SPREAD : 0;
     for (size_t i = 0; i < count; i++) {
         unsigned index = network->rail_count;
         xyz_rail_t *rail = &network->rails[index];
         *rail = (xyz_rail_t){.network = network,
                              .index = index,
                              .address = &network->address->rails[index],
-                             .port = *ports[i]};
+                             .port = *ports[i],
+                             .context = xyz_ports_take(all, ports[i])};
         xyz_budget_t budget = network->budget;
         xyz_shape_t shape = network->shape;
         const char *failed = xyz_rail_open(rail, engine);
         if (failed == NULL) {
+            rail->address->flags |= flags;
             ports[network->rail_count++] = ports[i];
             continue;
         }
@@ -74,7 +77,7 @@ static void open_best(xyz_network_t *network, xyz_engine_t *engine, xyz_candidat
                        0)) {
         xyz_fail_no_memory(engine);
     }
-    open_rails(network, engine, ports, count);
+    open_rails(network, engine, all, ports, count);
     network->address->gid_count =
         (uint32_t)xyz_choose_gids(all, ports, network->rail_count, network->address->gids);
 }
@@ -111,7 +114,7 @@ bool xyz_network_open(xyz_network_t *network, xyz_engine_t *engine)
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
         ibv_fork_init();
     }
-    if (xyz_ports_find(engine, &all)) {
+    if (xyz_ports_find_and_hold(engine, &all)) {
         open_best(network, engine, &all);
     } else {
         snprintf(engine->address.port_text, XYZ_PORT_TEXT,
@@ -120,6 +123,7 @@ bool xyz_network_open(xyz_network_t *network, xyz_engine_t *engine)
     engine->address.strays =
         (xyz_strays_t){(uint16_t)xyz_filter_strays(&engine->config.include, &all),
                        (uint16_t)xyz_filter_strays(&engine->config.exclude, &all), all.count != 0};
+    xyz_ports_let_go(&all);
     free(all.items);
     if (network->rail_count == 0) {
         xyz_network_close(network);

@@ -35,7 +35,7 @@ typedef struct {
     uint32_t signal_every;
     uint32_t max_completions; /* that connections may have asked for and not seen, all together */
     uint8_t reads;            /* RDMA reads that we may have in flight on a connection */
-    bool always_global;       /* the port needs a global route header even within its subnet */
+    uint32_t keys;            /* the rank's share of the card's */
 
     _Atomic uint32_t own_queues; /* slots that have one */
     atomic_bool is_used;         /* by a connection, so completions may come */
@@ -46,6 +46,7 @@ typedef struct {
     xyz_ud_qp_t datagrams;
     uint32_t completions;
     bool has_failed;
+    const char *outage; /* what the port has last reported to be wrong with it; or NULL */
 
     /* The service thread's. */
     struct ibv_comp_channel *control_channel;
@@ -76,17 +77,27 @@ static inline xyz_rail_t *xyz_route_rail(xyz_network_t *network, const xyz_route
     return &network->rails[network->address->gids[route->here].rail];
 }
 
-/* rail.c. Returns what could not be done, with errno set, or NULL. Close it in either case. */
+/* rail.c. The first takes a rail with its context, which may be NULL. It returns what could not be
+ * done, with errno set, or NULL. Close it in either case. */
 const char *xyz_rail_open(xyz_rail_t *rail, xyz_engine_t *engine);
 void xyz_rail_close(xyz_rail_t *rail);
 
+/* Why peers cannot reach the port by the address that it has published; or NULL. */
+const char *xyz_rail_outage(const xyz_rail_t *rail);
+
+/* rail_datagrams.c. False if the card has datagrams, and something else is wrong. */
+bool xyz_rail_open_datagrams(xyz_rail_t *rail, xyz_engine_t *engine,
+                             const struct ibv_device_attr *limits);
+struct ibv_comp_channel *xyz_rail_create_channel(const xyz_rail_t *rail);
+
 /* ah.c. False while our end's address is gone. */
-bool xyz_rail_ah_attr(const xyz_rail_t *rail, const xyz_gid_t *from, uint16_t lid,
+bool xyz_rail_ah_attr(const xyz_rail_t *rail, const xyz_gid_t *from, const xyz_rail_address_t *port,
                       const xyz_gid_t *to, struct ibv_ah_attr *address);
 bool xyz_route_ah_attr(xyz_network_t *network, const xyz_route_t *route,
                        struct ibv_ah_attr *address);
 
-/* NULL also while there is no route or neighbour, which on RoCE can take a second to find out. */
+/* NULL, with errno set, also while there is no route or neighbour, which on RoCE can take a second
+ * to find out. */
 struct ibv_ah *xyz_route_ah(xyz_network_t *network, const xyz_route_t *route);
 
 /* features.c: what only real cards have. Each is tried, and dropped with a reason if it fails. */

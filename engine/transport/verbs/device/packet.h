@@ -2,7 +2,7 @@
 #ifndef XYZ_VERBS_DEVICE_PACKET_H
 #define XYZ_VERBS_DEVICE_PACKET_H
 
-#include "engine/base/name.h"
+#include "engine/core/wire.h"
 
 #define XYZ_FLOW_FRAGMENT (8 * XYZ_KIB)
 #define XYZ_PACKET_SIZE (XYZ_FLOW_FRAGMENT + 128) /* with room for our header and a user's */
@@ -34,5 +34,18 @@ typedef struct {
     uint64_t ack : 24; /* the next sequence that the sender expects */
 } xyz_packet_t;
 XYZ_WIRE_SIZE(xyz_packet_t, 16);
+
+typedef struct {
+    uint64_t key;   /* the receiver's, so that its queue pair's last owner's packets are dropped */
+    uint64_t early; /* see xyz_flow_early_bits */
+    xyz_packet_t packet;
+} xyz_datagram_t;
+XYZ_WIRE_SIZE(xyz_datagram_t, 32);
+
+static inline size_t xyz_datagram_size(unsigned mtu)
+{
+    return mtu == XYZ_MTU_JUMBO ? offsetof(xyz_datagram_t, packet) + XYZ_PACKET_SIZE
+                                : (size_t)128 << mtu;
+}
 
 #endif

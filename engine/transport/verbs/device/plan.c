@@ -2,7 +2,11 @@
 
 #include "engine/transport/verbs/device/packet.h"
 
-#define BUFFERS_MAX 512
+#define BUFFERS 512         /* to send from; and to receive into, if the job is small */
+#define BUFFERS_PER_PEER 32 /* to receive into */
+#define RAIL_BYTES_MAX (16 * XYZ_MIB - BUFFERS * XYZ_PACKET_BUFFER - CONTROL_BYTES)
+/* A node's firmware makes some 700 connections a second, and registrations wait behind them. */
+#define NODE_CONNECTIONS_AT_ONCE 512
 #define PIECE_MAX (4 * XYZ_MIB)
 #define CONTROL_BYTES (64 * XYZ_KIB) /* the control queue pair's buffers, and rounding to pages */
 #define DATAGRAM_BUFFER (4 * XYZ_KIB + 64)
@@ -18,7 +22,8 @@ xyz_shape_t xyz_job_shape(unsigned job_ranks, unsigned node_ranks, bool has_shm,
     job_ranks = (unsigned)xyz_max(job_ranks, node_ranks);
     return (xyz_shape_t){.ranks = job_ranks - (has_shm ? node_ranks : 1),
                          .nodes = (job_ranks + node_ranks - 1) / node_ranks - has_shm,
-                         .max_qps = max_qps};
+                         .max_qps = max_qps,
+                         .node_ranks = node_ranks};
 }
 
 static bool xrc_helps(const xyz_shape_t *shape)
@@ -55,9 +60,12 @@ xyz_lane_plan_t xyz_choose_lane(unsigned common, const xyz_shape_t *shape, unsig
         plan.reason = "one side offers no shared receive queue";
         fits = shape->ranks <= xyz_min(shape->max_qps, rc_limit);
     }
-    plan.starts_on_datagrams = (common & XYZ_TRANSPORT_UD) && !fits;
-    if (plan.starts_on_datagrams && plan.connected != 0) {
-        plan.reason = "connecting the whole job would pass max_qps or the limit on buffers";
+    size_t each = plan.connected == XYZ_TRANSPORT_XRC ? shape->nodes : shape->ranks;
+    bool is_quick = each * shape->node_ranks <= NODE_CONNECTIONS_AT_ONCE;
+    plan.stays_on_datagrams = (common & XYZ_TRANSPORTS_DATAGRAM) && !(fits && is_quick);
+    if (plan.stays_on_datagrams && plan.connected != 0) {
+        plan.reason = fits ? "connecting the whole job would keep the cards busy for long"
+                           : "connecting the whole job would pass max_qps or the limit on buffers";
     }
     return plan;
 }
@@ -73,7 +81,7 @@ xyz_budget_t xyz_choose_budget(size_t lockable, unsigned rails, xyz_shape_t *sha
 {
     size_t share = lockable / rails;
     size_t pools = share / 4 - CONTROL_BYTES;
-    size_t count = xyz_min(pools / 2 / XYZ_PACKET_BUFFER, BUFFERS_MAX);
+    size_t count = xyz_min(pools / 2 / XYZ_PACKET_BUFFER, BUFFERS);
     size_t most = xyz_min(share / 8 * 3, share / 4 * 3 - LEAST_USER_BYTES);
     size_t completions = most >= XYZ_MIB ? COMPLETIONS_MAX : COMPLETIONS_MAX / 2;
     size_t fixed =
@@ -101,17 +109,23 @@ xyz_buffers_t xyz_choose_buffers(size_t bytes, unsigned offer, const xyz_shape_t
     bool has_own_queues = (offer & (XYZ_TRANSPORT_RC | XYZ_TRANSPORT_SRQ)) == XYZ_TRANSPORT_RC;
     size_t kinds =
         (size_t)has_own_queues + !!(offer & XYZ_TRANSPORT_SRQ) + !!(offer & XYZ_TRANSPORT_XRC);
-    if (offer & XYZ_TRANSPORT_UD) { /* where connections will do, datagrams are only a reserve */
+    size_t shared = RAIL_BYTES_MAX;
+    if (offer & XYZ_TRANSPORTS_DATAGRAM) {
+        size_t size = offer & XYZ_TRANSPORT_SRD ? XYZ_PACKET_BUFFER : DATAGRAM_BUFFER;
         bool is_main = kinds == 0 || shape->ranks > shape->max_qps;
-        size_t count =
-            xyz_min(bytes / (kinds != 0 ? 4 : 1) / DATAGRAM_BUFFER, is_main ? 1152 : 160);
-        buffers.datagram_sends = (unsigned)xyz_min(xyz_min(count / 4, 128), max_queue);
+        size_t wanted = is_main ? 1152 : xyz_min(160 + 4 * (size_t)shape->ranks, 1152);
+        size_t count = xyz_min(bytes / (kinds != 0 ? 4 : 1) / size, wanted);
+        buffers.datagram_sends =
+            (unsigned)xyz_min(xyz_min(count / 4, XYZ_DATAGRAM_SENDS), max_queue);
         buffers.datagram_receives = (unsigned)xyz_min(count - buffers.datagram_sends, max_queue);
-        bytes -= count * DATAGRAM_BUFFER;
+        bytes -= count * size;
+        shared -= count * size;
     }
     bytes /= xyz_max(kinds, 1);
     buffers.srq_buffers =
-        (unsigned)xyz_min(xyz_min(bytes / XYZ_PACKET_BUFFER, BUFFERS_MAX), max_shared_queue);
+        (unsigned)xyz_min(xyz_min(xyz_min(bytes, shared / xyz_max(kinds, 1)) / XYZ_PACKET_BUFFER,
+                                  xyz_max(BUFFERS, BUFFERS_PER_PEER * (size_t)shape->ranks)),
+                          max_shared_queue);
     if (bytes >= 8 * XYZ_MIB && max_queue >= xyz_rc_receives(XYZ_RC_MOST_WINDOW)) {
         buffers.window = XYZ_RC_MOST_WINDOW;
     }

@@ -6,6 +6,7 @@
 
 #define XYZ_RC_LEAST_WINDOW 8 /* the longest message takes that many packets */
 #define XYZ_RC_MOST_WINDOW 16
+#define XYZ_DATAGRAM_SENDS 128
 #define XYZ_CONTROL_SENDS 32
 #define XYZ_CONTROL_RECEIVES 128
 #define XYZ_CONTROL_SIZE 192
@@ -15,6 +16,7 @@ typedef struct {
     unsigned ranks; /* that it would reach by verbs */
     unsigned nodes; /* that those are on */
     unsigned max_qps;
+    unsigned node_ranks; /* which share its cards */
 } xyz_shape_t;
 
 xyz_shape_t xyz_job_shape(unsigned job_ranks, unsigned node_ranks, bool has_shm, unsigned max_qps);
@@ -23,8 +25,8 @@ xyz_shape_t xyz_job_shape(unsigned job_ranks, unsigned node_ranks, bool has_shm,
 unsigned xyz_choose_offer(unsigned able, unsigned named, const xyz_shape_t *shape);
 
 typedef struct {
-    unsigned connected; /* the kind of connection to make, now or on promotion; or 0 */
-    bool starts_on_datagrams;
+    unsigned connected;      /* the kind of connection to make, now or on promotion; or 0 */
+    bool stays_on_datagrams; /* until it talks much; if not, only until it is connected */
     const char *reason;
 } xyz_lane_plan_t;
 

@@ -9,7 +9,7 @@ bool xyz_pool_open(xyz_pool_t *pool, struct ibv_pd *pd, size_t size, unsigned ac
         return false;
     }
     madvise(memory, size, MADV_DONTFORK); /* spares a forked child the copy */
-    *pool = (xyz_pool_t){memory, size, pd != NULL ? ibv_reg_mr(pd, memory, size, access) : NULL};
+    *pool = (xyz_pool_t){memory, size, pd != NULL ? xyz_register(pd, memory, size, access) : NULL};
     return pd == NULL || pool->mr != NULL;
 }
 

@@ -2,7 +2,7 @@
 #ifndef XYZ_VERBS_DEVICE_POOL_H
 #define XYZ_VERBS_DEVICE_POOL_H
 
-#include "engine/base/base.h"
+#include "engine/base/queue.h"
 
 #include <infiniband/verbs.h>
 
@@ -19,7 +19,23 @@ enum {
     XYZ_GENERATION_MASK = 7 * XYZ_GENERATION_STEP,
 };
 
+/* An RDMA operation that has been posted. `finished` is called when the card is done with it. */
+typedef struct xyz_posted_rdma {
+    xyz_node_t node;
+    void (*finished)(struct xyz_posted_rdma *rdma, bool has_moved);
+    enum ibv_wc_status status; /* on SRD */
+} xyz_posted_rdma_t;
+
 #define XYZ_REPOST_BATCH 16
+
+/* Strict ordering halves a card's rate on AMD's CPUs, and some mlx5 firmware refuses it. Relaxed,
+ * only writes may pass each other, and neither a completion nor a put's read passes them; see
+ * ibv_reg_mr(3). A driver that lacks the flag ignores it. */
+static inline struct ibv_mr *xyz_register(struct ibv_pd *pd, void *base, size_t length,
+                                          unsigned access)
+{
+    return ibv_reg_mr(pd, base, length, access | IBV_ACCESS_RELAXED_ORDERING);
+}
 
 typedef struct {
     char *memory;

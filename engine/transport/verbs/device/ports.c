@@ -1,5 +1,7 @@
 #include "engine/transport/verbs/device/ports.h"
 
+#include "engine/transport/verbs/device/efa.h"
+
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -26,15 +28,31 @@ static void add(const search_t *search, const xyz_candidate_t *candidate)
     all->items[all->count++] = *candidate;
 }
 
+/* The attribute has no code above NDR's, and only newer libraries have a wider one. */
+static unsigned rate_in_sysfs(const struct ibv_device *device, unsigned port)
+{
+    char text[sizeof(device->ibdev_path) + 32];
+    snprintf(text, sizeof(text), "%s/ports/%u/rate", device->ibdev_path, port);
+    FILE *file = fopen(text, "re");
+    bool is_read = file != NULL && fgets(text, sizeof(text), file) != NULL;
+    if (file != NULL) {
+        fclose(file);
+    }
+    return is_read ? 2 * (unsigned)strtoul(text, NULL, 10) : 0;
+}
+
 /* In units of 0.5 Gb/s; both attributes are bit codes. */
-static unsigned port_speed(const struct ibv_port_attr *port)
+static unsigned port_speed(const struct ibv_device *device, unsigned number,
+                           const struct ibv_port_attr *port)
 {
     static const unsigned lanes[8] = {1, 4, 8, 12, 2, 1, 1, 1};
     static const unsigned rates[8] = {5, 10, 20, 20, 28, 50, 100, 200};
     if (port->active_width == 0 || port->active_speed == 0) {
         return 0;
     }
-    return lanes[__builtin_ctz(port->active_width)] * rates[__builtin_ctz(port->active_speed)];
+    return (unsigned)xyz_max((size_t)lanes[__builtin_ctz(port->active_width)] *
+                                 rates[__builtin_ctz(port->active_speed)],
+                             port->active_speed == 128 ? rate_in_sysfs(device, number) : 0);
 }
 
 /* False unless it is an IP address. */
@@ -126,9 +144,10 @@ static void find_pkey(const search_t *search, const struct ibv_port_attr *port,
     }
 }
 
-static xyz_fabric_t fabric_of(const struct ibv_gid_entry *entry)
+static xyz_fabric_t fabric_of(const struct ibv_context *context, const struct ibv_gid_entry *entry)
 {
-    return entry->gid_type == IBV_GID_TYPE_ROCE_V2   ? XYZ_ROCE_V2
+    return xyz_is_efa(context->device)               ? XYZ_EFA
+           : entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? XYZ_ROCE_V2
            : entry->gid_type == IBV_GID_TYPE_ROCE_V1 ? XYZ_ROCE_V1
                                                      : XYZ_INFINIBAND;
 }
@@ -141,14 +160,15 @@ static void add_port(const search_t *search, xyz_candidate_t candidate)
     }
     size_t before = search->all->count;
     candidate.active = port.state == IBV_PORT_ACTIVE;
-    candidate.speed = port_speed(&port);
+    candidate.speed = port_speed(search->context->device, candidate.port, &port);
     find_pkey(search, &port, &candidate);
     for (int index = 0; index < (int)xyz_min((size_t)port.gid_tbl_len, 256); index++) {
         struct ibv_gid_entry entry;
         if (ibv_query_gid_ex(search->context, candidate.port, (uint32_t)index, &entry, 0) != 0) {
             continue; /* the table may have holes */
         }
-        candidate.gid = (xyz_gid_t){.index = (uint16_t)index, .fabric = fabric_of(&entry)};
+        candidate.gid =
+            (xyz_gid_t){.index = (uint16_t)index, .fabric = fabric_of(search->context, &entry)};
         memcpy(candidate.gid.bytes, entry.gid.raw, sizeof(candidate.gid.bytes));
         if (entry.ndev_ifindex == 0 ||
             if_indextoname(entry.ndev_ifindex, candidate.interface) == NULL) {
@@ -183,12 +203,15 @@ static unsigned transports_of(const struct ibv_device *device, const struct ibv_
     if (device->transport_type == IBV_TRANSPORT_IWARP) {
         return XYZ_TRANSPORT_RC;
     }
+    if (xyz_is_efa(device)) {
+        return XYZ_TRANSPORT_SRD;
+    }
     bool has_srq = limits->max_srq > 0 && limits->max_srq_wr > 0;
     return XYZ_TRANSPORT_RC | XYZ_TRANSPORT_UD | (has_srq ? XYZ_TRANSPORT_SRQ : 0) |
            (has_srq && (limits->device_cap_flags & IBV_DEVICE_XRC) ? XYZ_TRANSPORT_XRC : 0);
 }
 
-static void add_device(const search_t *search)
+static void add_device(const search_t *search, unsigned index)
 {
     const xyz_host_t *host = &search->engine->host;
     struct ibv_device *device = search->context->device;
@@ -197,6 +220,7 @@ static void add_device(const search_t *search)
         return;
     }
     xyz_candidate_t candidate = {.transports = transports_of(device, &limits),
+                                 .device_index = index,
                                  .software = is_software(device),
                                  .distance = host->distance(host->context, device->ibdev_path)};
     snprintf(candidate.device, sizeof(candidate.device), "%s", ibv_get_device_name(device));
@@ -205,31 +229,71 @@ static void add_device(const search_t *search)
     }
 }
 
-bool xyz_ports_find(const xyz_engine_t *engine, xyz_candidates_t *all)
+/* Opening a device is work for its firmware, so one that is left out gets an entry that says only
+ * its name. */
+static void add_devices(search_t *search, struct ibv_device **devices, bool opens_all)
 {
-    search_t search = {.engine = engine, .all = all};
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    *all = (xyz_candidates_t){.config = &engine->config, .max_rails = engine->config.max_rails};
-    if (devices == NULL) {
-        return true;
+    xyz_candidates_t *all = search->all;
+    const char *names[all->device_count];
+    for (size_t i = 0; i < all->device_count; i++) {
+        names[i] = ibv_get_device_name(devices[i]);
     }
-    bool has_devices = devices[0] != NULL;
-    if (has_devices && getifaddrs(&search.addresses) != 0) {
-        search.addresses = NULL;
-    }
-    for (struct ibv_device **device = devices; *device != NULL; device++) {
-        search.context = ibv_open_device(*device);
-        if (search.context != NULL) {
-            add_device(&search);
-            ibv_close_device(search.context);
+    for (unsigned i = 0; i < all->device_count; i++) {
+        xyz_candidate_t left_out = {.port = 1};
+        if (!opens_all && xyz_is_left_out(all->config, names[i], names, all->device_count)) {
+            snprintf(left_out.device, sizeof(left_out.device), "%s", names[i]);
+            add(search, &left_out);
+        } else if ((all->contexts[i] = search->context = ibv_open_device(devices[i])) != NULL) {
+            add_device(search, i);
         }
     }
-    freeifaddrs(search.addresses);
-    ibv_free_device_list(devices);
-    return !has_devices || all->count != 0;
 }
 
-struct ibv_context *xyz_ports_open(const char *device)
+static bool find(const xyz_engine_t *engine, xyz_candidates_t *all, bool opens_all)
+{
+    search_t search = {.engine = engine, .all = all};
+    int count = 0;
+    struct ibv_device **devices = ibv_get_device_list(&count);
+    *all = (xyz_candidates_t){.config = &engine->config, .max_rails = engine->config.max_rails};
+    if (devices != NULL && count > 0) {
+        all->device_count = (size_t)count;
+        all->contexts = xyz_alloc_zeros(engine, all->device_count * sizeof(void *));
+        if (getifaddrs(&search.addresses) != 0) {
+            search.addresses = NULL;
+        }
+        add_devices(&search, devices, opens_all);
+        freeifaddrs(search.addresses);
+        xyz_mark_slow_ports(all);
+    }
+    if (devices != NULL) {
+        ibv_free_device_list(devices);
+    }
+    return all->device_count == 0 || all->count != 0;
+}
+
+bool xyz_ports_find_and_hold(const xyz_engine_t *engine, xyz_candidates_t *all)
+{
+    return find(engine, all, false);
+}
+
+void xyz_ports_let_go(xyz_candidates_t *all)
+{
+    for (size_t i = 0; i < all->device_count; i++) {
+        if (all->contexts[i] != NULL) {
+            ibv_close_device(all->contexts[i]);
+        }
+    }
+    free(all->contexts);
+}
+
+bool xyz_ports_find(const xyz_engine_t *engine, xyz_candidates_t *all)
+{
+    bool is_found = find(engine, all, true);
+    xyz_ports_let_go(all);
+    return is_found;
+}
+
+static struct ibv_context *open_again(const char *device)
 {
     struct ibv_context *context = NULL;
     struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -245,13 +309,20 @@ struct ibv_context *xyz_ports_open(const char *device)
     return context;
 }
 
+struct ibv_context *xyz_ports_take(const xyz_candidates_t *all, const xyz_candidate_t *port)
+{
+    struct ibv_context *context = all->contexts[port->device_index];
+    all->contexts[port->device_index] = NULL;
+    return context != NULL ? context : open_again(port->device);
+}
+
 int xyz_ports_gid_index(struct ibv_context *context, unsigned port, const xyz_gid_t *gid)
 {
     for (uint32_t turn = 0; turn <= 256; turn++) {
         struct ibv_gid_entry entry;
         uint32_t index = turn == 0 ? gid->index : turn - 1;
         int error = ibv_query_gid_ex(context, port, index, &entry, 0);
-        if (error == 0 && fabric_of(&entry) == gid->fabric &&
+        if (error == 0 && fabric_of(context, &entry) == gid->fabric &&
             memcmp(entry.gid.raw, gid->bytes, sizeof(gid->bytes)) == 0) {
             return (int)index;
         }

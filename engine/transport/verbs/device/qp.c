@@ -39,19 +39,19 @@ struct ibv_qp *xyz_qp_create(const xyz_rail_t *rail, enum ibv_qp_type type, unsi
     return qp;
 }
 
-int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, uint32_t own_psn,
+int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, xyz_end_t own,
                    const struct ibv_ah_attr *address, const xyz_rail_address_t *port,
                    xyz_end_t other)
 {
     struct ibv_qp_attr receive = {.qp_state = IBV_QPS_RTR,
-                                  .path_mtu = (enum ibv_mtu)xyz_min(rail->address->mtu, port->mtu),
+                                  .path_mtu = (enum ibv_mtu)xyz_min(own.mtu, other.mtu),
                                   .dest_qp_num = other.qp,
                                   .rq_psn = other.psn,
                                   .max_dest_rd_atomic = rail->address->reads,
                                   .min_rnr_timer = XYZ_RNR_PAUSE,
                                   .ah_attr = *address};
     struct ibv_qp_attr send = {.qp_state = IBV_QPS_RTS,
-                               .sq_psn = own_psn,
+                               .sq_psn = own.psn,
                                .timeout = XYZ_ACK_TIMEOUT,
                                .retry_cnt = XYZ_RETRIES,
                                .rnr_retry = XYZ_RNR_FOREVER,

@@ -7,7 +7,7 @@
 #define XYZ_ACK_TIMEOUT 16 /* about 0.27 s per try */
 #define XYZ_RETRIES 7     /* the most there are; Soft-RoCE then never gives up, but our probes do */
 #define XYZ_RNR_FOREVER 7 /* a receiver with no buffer is slow, not broken */
-#define XYZ_RNR_PAUSE 12  /* 0.64 ms */
+#define XYZ_RNR_PAUSE 6   /* 0.08 ms: less than a receiver takes to empty its buffers */
 
 /* In state INIT; NULL, with errno set, on failure. With no `receives` of its own, an RC queue pair
  * uses the rail's shared queue. */
@@ -18,10 +18,11 @@ struct ibv_qp *xyz_qp_create(const xyz_rail_t *rail, enum ibv_qp_type type, unsi
 typedef struct {
     uint32_t qp;
     uint32_t psn;
+    uint32_t mtu; /* the most that it will take, as an enum ibv_mtu */
 } xyz_end_t;
 
 /* Takes it to ready-to-send, or a target to ready-to-receive. Returns an errno value. */
-int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, uint32_t own_psn,
+int xyz_qp_connect(const xyz_rail_t *rail, struct ibv_qp *qp, xyz_end_t own,
                    const struct ibv_ah_attr *address, const xyz_rail_address_t *port,
                    xyz_end_t other);
 

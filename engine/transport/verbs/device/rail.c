@@ -4,55 +4,79 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#define READS_MAX 8
+#define READS_MAX 16
 #define LEAST_QUEUE 24 /* room for the longest message, between two signalled sends */
 #define COMPLETIONS 1024
-/* They differ, so that an earlier job's data cannot overrun a buffer that is meant for a hello. */
-#define CONTROL_QKEY 0x78797a00
-#define DATA_QKEY 0x78797a01
-#define OWN_QPS 4 /* two for datagrams, and two to replace connections with */
+#define OWN_QPS 4   /* two for datagrams, and two to replace connections with */
+#define OWN_KEYS 16 /* for a rail's pools */
+#define LONGEST 30
+#define MICROSOFT 0x1414
 
-static bool query(xyz_rail_t *rail, const xyz_host_t *host, struct ibv_device_attr *limits)
+/* All ranks of the node share a card, and its ports do too. */
+static void take_shares(xyz_rail_t *rail, const struct ibv_device_attr *limits)
 {
-    xyz_network_t *network = rail->network;
+    xyz_shape_t *shape = &rail->network->shape;
+    size_t pairs = xyz_max((size_t)limits->max_qp / shape->node_ranks, OWN_QPS) - OWN_QPS;
+    size_t keys = (size_t)limits->max_mr / shape->node_ranks / limits->phys_port_cnt;
+    shape->max_qps = (unsigned)xyz_min(shape->max_qps, pairs);
+    rail->address->transports =
+        (uint8_t)xyz_choose_offer(rail->port.transports, rail->network->config->transports, shape);
+    if (rail->address->transports & XYZ_TRANSPORT_XRC) { /* each sender has a target */
+        shape->max_qps = (unsigned)xyz_min(shape->max_qps, pairs / 2);
+    }
+    rail->keys =
+        (uint32_t)(keys - xyz_min(keys / 2, OWN_KEYS + xyz_min(shape->max_qps, shape->ranks)));
+}
+
+/* MANA says that no message is short enough, and means that it has no limit. */
+static uint8_t logarithm_of_limit(uint32_t bytes)
+{
+    return bytes != 0 ? (uint8_t)xyz_min(31 - (size_t)__builtin_clz(bytes), LONGEST) : LONGEST;
+}
+
+static bool query(xyz_rail_t *rail, struct ibv_device_attr *limits)
+{
+    const xyz_config_t *config = rail->network->config;
     struct ibv_port_attr port;
     if ((errno = ibv_query_device(rail->context, limits)) != 0 ||
         (errno = ibv_query_port(rail->context, (uint8_t)rail->port.port, &port)) != 0) {
         return false;
     }
-    size_t share = (size_t)limits->max_qp / xyz_max(host->node_ranks, 1);
-    network->shape.max_qps =
-        (unsigned)xyz_min(network->shape.max_qps, xyz_max(share, OWN_QPS) - OWN_QPS);
+    bool needs_grh = rail->port.gid.fabric != XYZ_INFINIBAND || (port.flags & IBV_QPF_GRH_REQUIRED);
     rail->reads = (uint8_t)xyz_min((size_t)limits->max_qp_init_rd_atom, READS_MAX);
-    rail->always_global =
-        port.link_layer == IBV_LINK_LAYER_ETHERNET || (port.flags & IBV_QPF_GRH_REQUIRED);
     rail->depth = (uint32_t)xyz_min(XYZ_SEND_DEPTH, (size_t)limits->max_qp_wr - XYZ_SPARE_SENDS);
-    rail->signal_every = network->config->trace[0] != '\0' ? 1 : rail->depth / 4;
-    while (network->budget.piece > port.max_msg_sz) {
-        network->budget.piece /= 2;
-    }
+    rail->signal_every = config->trace[0] != '\0' ? 1 : rail->depth / 4;
     *rail->address = (xyz_rail_address_t){
         .port = (uint8_t)rail->port.port,
         .lid = port.lid,
         .pkey = rail->port.pkey,
         .speed = (uint16_t)xyz_max(rail->port.speed, 1),
-        .mtu = (uint8_t)port.active_mtu,
+        .mtu = (uint8_t)xyz_min(port.active_mtu, config->mtu != 0 ? config->mtu : IBV_MTU_4096),
         .reads = (uint8_t)xyz_min((size_t)limits->max_qp_rd_atom, READS_MAX),
-        .transports = (uint8_t)xyz_choose_offer(rail->port.transports, network->config->transports,
-                                                &network->shape),
-        .software = rail->port.software};
+        .software = rail->port.software,
+        .longest = logarithm_of_limit(port.max_msg_sz),
+        .flags = needs_grh ? XYZ_RAIL_NEEDS_GRH : 0};
     snprintf(rail->address->device, sizeof(rail->address->device), "%.18s", rail->port.device);
+    take_shares(rail, limits);
     errno = ENOSPC;
     return limits->max_qp_wr >= LEAST_QUEUE && limits->max_cqe >= 16 * LEAST_QUEUE;
 }
 
-static struct ibv_comp_channel *create_channel(const xyz_rail_t *rail)
+const char *xyz_rail_outage(const xyz_rail_t *rail)
 {
-    struct ibv_comp_channel *channel = ibv_create_comp_channel(rail->context);
-    if (channel != NULL) {
-        fcntl(channel->fd, F_SETFL, O_NONBLOCK);
+    struct ibv_port_attr port;
+    __be16 pkey = 0;
+    if (ibv_query_port(rail->context, (uint8_t)rail->port.port, &port) != 0 ||
+        port.state != IBV_PORT_ACTIVE) {
+        return "the port has gone down";
     }
-    return channel;
+    if (rail->port.gid.fabric != XYZ_INFINIBAND) {
+        return NULL;
+    }
+    ibv_query_pkey(rail->context, (uint8_t)rail->port.port, rail->port.pkey_index, &pkey);
+    return port.lid != rail->address->lid                ? "the port's LID has changed"
+           : (be16toh(pkey) & 0x7fff) != rail->port.pkey ? "the port's partitions have changed"
+                                                         : NULL;
 }
 
 /* Everything that can complete at once must fit, so on a card with short queues it all shrinks. */
@@ -79,7 +103,8 @@ static bool create_cq(xyz_rail_t *rail, int size)
 {
     const xyz_config_t *config = rail->network->config;
     struct ibv_device_attr_ex limits;
-    if ((config->sleeps || config->has_helper) && (rail->channel = create_channel(rail)) == NULL) {
+    if ((config->sleeps || config->has_helper) &&
+        (rail->channel = xyz_rail_create_channel(rail)) == NULL) {
         return false;
     }
     if (config->trace[0] != '\0' && ibv_query_device_ex(rail->context, NULL, &limits) == 0 &&
@@ -98,8 +123,9 @@ static bool create_cq(xyz_rail_t *rail, int size)
 }
 
 /* No call reports how much a card can send inline: one finds out by asking for less and less.
- * Some drivers grant less than was asked for instead of refusing. */
-static bool find_inline_max(xyz_rail_t *rail)
+ * Some drivers grant less than was asked for instead of refusing. MANA's grants any amount, and
+ * then reads the data by its key all the same (rdma-core, providers/mana/wr.c). */
+static bool find_inline_max(xyz_rail_t *rail, const struct ibv_device_attr *limits)
 {
     static const uint32_t sizes[] = {220, 96, 48, sizeof(xyz_packet_t), 0};
     for (size_t i = 0; i < XYZ_COUNT(sizes); i++) {
@@ -110,7 +136,9 @@ static bool find_inline_max(xyz_rail_t *rail)
             .cap = {rail->depth + XYZ_SPARE_SENDS, 1, 1, 1, sizes[i]}};
         struct ibv_qp *qp = ibv_create_qp(rail->pd, &wanted);
         if (qp != NULL) {
-            rail->inline_max = (uint32_t)xyz_min(sizes[i], wanted.cap.max_inline_data);
+            rail->inline_max = limits->vendor_id != MICROSOFT
+                                   ? (uint32_t)xyz_min(sizes[i], wanted.cap.max_inline_data)
+                                   : 0;
             ibv_destroy_qp(qp);
             return true;
         }
@@ -127,57 +155,27 @@ static bool open_shared_queue(xyz_rail_t *rail)
            (errno = xyz_receive_pool_fill(&rail->srq_pool)) == 0;
 }
 
-static xyz_ud_qp_t ud_qp_for(const xyz_rail_t *rail, struct ibv_cq *cq, unsigned size,
-                             unsigned sends, unsigned receives)
+static void close_shared_queue(xyz_rail_t *rail)
 {
-    return (xyz_ud_qp_t){.pd = rail->pd,
-                         .cq = cq,
-                         .port = (uint8_t)rail->port.port,
-                         .pkey_index = rail->port.pkey_index,
-                         .qkey = cq == rail->cq ? DATA_QKEY : CONTROL_QKEY,
-                         .size = size,
-                         .sends = sends,
-                         .receives = receives,
-                         .signal_every = 1};
+    if (rail->srq_pool.srq != NULL) {
+        ibv_destroy_srq(rail->srq_pool.srq);
+        rail->srq_pool.srq = NULL;
+    }
+    xyz_pool_close(&rail->srq_pool.pool);
 }
 
-static bool open_control(xyz_rail_t *rail, unsigned max_queue)
+/* Returns the size of the completion queue. Omni-Path has only 1,024 shared queues. */
+static int open_receive_queues(xyz_rail_t *rail, xyz_engine_t *engine,
+                               const struct ibv_device_attr *limits)
 {
-    unsigned sends = (unsigned)xyz_min(XYZ_CONTROL_SENDS, max_queue);
-    unsigned receives = (unsigned)xyz_min(XYZ_CONTROL_RECEIVES, max_queue);
-    rail->control_channel = create_channel(rail);
-    if (rail->control_channel == NULL) {
-        return false;
+    int size = size_queues(rail, limits);
+    if (!(rail->address->transports & XYZ_TRANSPORT_SRQ) || open_shared_queue(rail)) {
+        return size;
     }
-    struct ibv_cq *cq =
-        ibv_create_cq(rail->context, (int)(2 * receives), NULL, rail->control_channel, 0);
-    rail->control = ud_qp_for(rail, cq, XYZ_CONTROL_SIZE, sends, receives);
-    return cq != NULL && xyz_ud_qp_open(&rail->control, 0);
-}
-
-/* False if the card has datagrams, and something else is wrong. */
-static bool open_ud_qps(xyz_rail_t *rail, xyz_engine_t *engine, unsigned max_queue)
-{
-    xyz_rail_address_t *address = rail->address;
-    if (!(rail->port.transports & XYZ_TRANSPORT_UD)) {
-        return true;
-    }
-    if (!open_control(rail, max_queue)) {
-        xyz_note_choice(engine, "ud", "the device refuses datagrams", 0);
-        address->transports &= XYZ_TRANSPORT_SRQ | XYZ_TRANSPORT_RC;
-        return rail->control.qp == NULL && errno != ENOMEM;
-    }
-    address->control_qp = rail->control.qp->qp_num;
-    if (address->transports & XYZ_TRANSPORT_UD) {
-        rail->datagrams = ud_qp_for(rail, rail->cq, 128U << address->mtu,
-                                    rail->buffers.datagram_sends, rail->buffers.datagram_receives);
-        rail->datagrams.signal_every = (rail->datagrams.sends + 3) / 4;
-        if (!xyz_ud_qp_open(&rail->datagrams, (uint32_t)xyz_min(rail->inline_max, 188))) {
-            return false;
-        }
-        address->datagram_qp = rail->datagrams.qp->qp_num;
-    }
-    return true;
+    xyz_note_choice(engine, "srq", "the card has no shared receive queue to spare", 0);
+    close_shared_queue(rail);
+    rail->address->transports &= ~XYZ_TRANSPORT_SRQ;
+    return size_queues(rail, limits);
 }
 
 const char *xyz_rail_open(xyz_rail_t *rail, xyz_engine_t *engine)
@@ -188,37 +186,33 @@ const char *xyz_rail_open(xyz_rail_t *rail, xyz_engine_t *engine)
     unsigned sink =
         IBV_ACCESS_LOCAL_WRITE | (rail->port.gid.fabric == XYZ_IWARP ? IBV_ACCESS_REMOTE_WRITE : 0);
 
-    rail->context = xyz_ports_open(rail->port.device);
     if (rail->context == NULL || fcntl(rail->context->async_fd, F_SETFL, O_NONBLOCK) != 0) {
         return "be opened";
     }
-    if (!query(rail, &engine->host, &limits)) {
+    if (!query(rail, &limits)) {
         return "offer queues of the length that xyz needs";
     }
     if ((rail->pd = ibv_alloc_pd(rail->context)) == NULL) {
         return "create a protection domain";
     }
-    if ((rail->send_mr = ibv_reg_mr(rail->pd, pool->memory, pool->size, 0)) == NULL ||
+    if ((rail->send_mr = xyz_register(rail->pd, pool->memory, pool->size, 0)) == NULL ||
         !xyz_pool_open(&rail->scratch, rail->pd, sizeof(uint64_t), sink)) {
         return "register buffers";
     }
-    if (!create_cq(rail, size_queues(rail, &limits))) {
+    if (!create_cq(rail, open_receive_queues(rail, engine, &limits))) {
         return "create a completion queue";
     }
     if (rail->network->config->transports == 0 &&
-        !(rail->address->transports & (XYZ_TRANSPORT_SRQ | XYZ_TRANSPORT_UD)) &&
+        !(rail->address->transports & (XYZ_TRANSPORT_SRQ | XYZ_TRANSPORTS_DATAGRAM)) &&
         rail->buffers.rc_limit < rail->network->shape.ranks) {
         errno = ENOMEM; /* better now, when another BTL can still take the peers */
         return "lock buffers for all of the job's ranks (raise ulimit -l)";
     }
-    if (!find_inline_max(rail)) {
+    if ((rail->port.transports & XYZ_TRANSPORT_RC) && !find_inline_max(rail, &limits)) {
         return "create a queue pair";
     }
-    if ((rail->address->transports & XYZ_TRANSPORT_SRQ) && !open_shared_queue(rail)) {
-        return "create a shared receive queue";
-    }
-    if (!open_ud_qps(rail, engine, (unsigned)limits.max_qp_wr)) {
-        return "set up datagrams";
+    if (!xyz_rail_open_datagrams(rail, engine, &limits)) {
+        return errno == ELIBACC ? "be used without libefa" : "set up datagrams";
     }
     xyz_rail_open_xrc(rail, engine);
     xyz_rail_try_clock(rail, engine);
@@ -237,16 +231,13 @@ void xyz_rail_close(xyz_rail_t *rail)
     if (rail->control_channel != NULL) {
         ibv_destroy_comp_channel(rail->control_channel);
     }
-    if (rail->srq_pool.srq != NULL) {
-        ibv_destroy_srq(rail->srq_pool.srq);
-    }
+    close_shared_queue(rail);
     if (rail->cq != NULL) {
         ibv_destroy_cq(rail->cq);
     }
     if (rail->channel != NULL) {
         ibv_destroy_comp_channel(rail->channel);
     }
-    xyz_pool_close(&rail->srq_pool.pool);
     xyz_pool_close(&rail->scratch);
     if (rail->send_mr != NULL) {
         ibv_dereg_mr(rail->send_mr);

@@ -4,7 +4,7 @@
 
 #include "engine/core/wire.h"
 
-#define XYZ_ROUTES 16
+#define XYZ_ROUTES (16 + XYZ_RAILS) /* with their twins */
 #define XYZ_PORT_TEXT 160
 
 /* From one of this rank's GIDs to one of a peer's. */
@@ -15,6 +15,7 @@ typedef struct {
     xyz_gid_t gid;
     uint8_t here; /* places in the two ranks' lists of GIDs */
     uint8_t there;
+    uint8_t is_twin; /* the same way again, for a second connection */
 } xyz_route_t;
 XYZ_WIRE_SIZE(xyz_route_t, 104);
 
@@ -24,6 +25,22 @@ size_t xyz_choose_routes(xyz_name_t own_name, const xyz_network_address_t *own, 
 
 /* Whether a peer's description of its port is within the limits that the engine relies on. */
 bool xyz_rail_address_is_valid(const xyz_rail_address_t *rail);
+
+/* As a management port is, beside a node's real card. */
+static inline bool xyz_is_much_slower(unsigned speed, unsigned than)
+{
+    return 4 * speed <= than && than != 0;
+}
+
+static inline unsigned xyz_route_speed(const xyz_network_address_t *own, const xyz_route_t *route)
+{
+    return (unsigned)xyz_min(own->rails[own->gids[route->here].rail].speed, route->rail.speed);
+}
+
+static inline bool xyz_gid_is_ethernet(const xyz_gid_t *gid)
+{
+    return gid->fabric >= XYZ_ROCE_V1;
+}
 
 bool xyz_gid_is_ipv4(const xyz_gid_t *gid);
 bool xyz_gid_is_link_local(const xyz_gid_t *gid);

@@ -1,8 +1,11 @@
-/* A datagram queue pair with its buffers. A rail has one for hellos and one for the `ud` lanes;
- * each is used by one thread. */
+/* A datagram queue pair with its buffers. A rail has one for hellos and one for the `ud` or `srd`
+ * lanes; each is used by one thread. */
 #ifndef XYZ_VERBS_DEVICE_UD_QP_H
 #define XYZ_VERBS_DEVICE_UD_QP_H
 
+#include "engine/transport/verbs/device/ahs.h"
+#include "engine/transport/verbs/device/efa.h"
+#include "engine/transport/verbs/device/plan.h"
 #include "engine/transport/verbs/device/pool.h"
 
 typedef struct {
@@ -16,6 +19,10 @@ typedef struct {
     unsigned sends;
     unsigned receives;
     unsigned signal_every;
+    bool is_efa; /* sends complete in any order, one's failure stops no other, and none wakes */
+    bool is_srd;
+    xyz_efa_t srd;
+    xyz_ahs_t ahs;
 
     struct ibv_qp *qp;
     struct ibv_cq
@@ -29,6 +36,13 @@ typedef struct {
     uint32_t completed;
     bool is_jammed;  /* the last wait was in vain */
     bool is_stopped; /* by an error, until xyz_ud_qp_restart */
+    const xyz_ah_t *last_ah;
+
+    /* On EFA. Both arrays go by `posted`. */
+    bool is_done[XYZ_DATAGRAM_SENDS];
+    xyz_posted_rdma_t *operations[XYZ_DATAGRAM_SENDS];
+    xyz_queue_t finished; /* of those, for their owner to take */
+    uint32_t failures;    /* of sends, which may or may not have arrived */
 } xyz_ud_qp_t;
 
 /* False, with errno set, on failure. Closing is safe either way, and on all zeros. */
@@ -55,9 +69,16 @@ static inline char *xyz_ud_qp_buffer(const xyz_ud_qp_t *ud)
     return ud->ring.memory + (size_t)ud->next_buffer * ud->size;
 }
 
+/* Makes room for one more address handle, unless the card still needs all that there are. */
+bool xyz_ud_qp_reserve_ah(xyz_ud_qp_t *ud);
+
 /* Returns whether it asked for a completion. */
-bool xyz_ud_qp_send(xyz_ud_qp_t *ud, struct ibv_ah *ah, uint32_t qp, size_t length,
-                    bool is_solicited);
+bool xyz_ud_qp_send(xyz_ud_qp_t *ud, xyz_ah_t *ah, uint32_t qp, size_t length, bool is_solicited);
+
+/* On SRD; it takes room as a send does. Of the request, this reads the opcode, the one entry, and
+ * the remote address and key. */
+void xyz_ud_qp_post_rdma(xyz_ud_qp_t *ud, xyz_ah_t *ah, uint32_t qp,
+                         const struct ibv_send_wr *request, xyz_posted_rdma_t *operation);
 
 /* The datagram in a buffer and its length, or NULL. Then give the buffer back. */
 void *xyz_ud_qp_received(xyz_ud_qp_t *ud, xyz_receive_buffer_t *buffer,

@@ -19,8 +19,10 @@ static void use_connection(xyz_endpoint_t *endpoint, xyz_path_t *path, xyz_conne
 {
     xyz_flow_t *flow = &endpoint->flow;
     const char *reason = other_kind;
-    if (endpoint->transport == XYZ_TRANSPORT_UD) {
+    if (flow->unposted != xyz_kept_of(flow->kept.first)) {
         xyz_flow_rewind(flow);
+    }
+    if (!xyz_endpoint_wants_connection(endpoint)) {
         reason = endpoint->talk >= XYZ_PROMOTE_AFTER_DATAGRAMS ? "promoted for talking much"
                                                                : "promoted by the peer";
     }
@@ -42,38 +44,29 @@ static void use_connection(xyz_endpoint_t *endpoint, xyz_path_t *path, xyz_conne
 static void try_datagrams(xyz_endpoint_t *endpoint)
 {
     xyz_path_t *path = xyz_endpoint_path(endpoint);
-    if (!xyz_path_has_datagrams(path)) {
+    if (xyz_path_datagrams(path) == 0) {
         xyz_flow_rewind(&endpoint->flow);
         xyz_endpoint_set_transport(endpoint, path->plan.connected, other_kind);
         return;
     }
-    if (!path->is_trusted || path->rail->has_failed || path->is_resolving) {
+    xyz_destination_t *destination =
+        path->is_trusted && !path->rail->has_failed ? xyz_path_resolve(path) : NULL;
+    if (destination == NULL || destination->ah == NULL) {
         return;
     }
-    if (path->rail->port.gid.fabric == XYZ_INFINIBAND) { /* which looks nothing up */
-        xyz_path_resolved(path, xyz_route_ah(endpoint->all->network, &path->route));
-    } else {
-        path->is_resolving = true;
-        xyz_slots_call(&endpoint->all->slots, path, (xyz_call_t){.what = XYZ_CALL_RESOLVE});
+    if (!xyz_endpoint_wants_connection(endpoint)) {
+        xyz_endpoint_set_transport(endpoint, xyz_path_datagrams(path), other_kind);
     }
-}
-
-void xyz_path_resolved(xyz_path_t *path, struct ibv_ah *ah)
-{
-    xyz_endpoint_t *endpoint = path->endpoint;
-    path->is_resolving = false;
-    path->is_trusted &= ah != NULL;
-    if (path->is_trusted && path == &endpoint->paths[endpoint->path] &&
-        endpoint->state == XYZ_UNCONNECTED && endpoint->transport == XYZ_TRANSPORT_UD) {
-        endpoint->ah = ah;
-        endpoint->rail = path->rail;
-        endpoint->key = path->route.key;
-        endpoint->qp = path->route.rail.datagram_qp;
-        xyz_endpoint_enter(endpoint, XYZ_DATAGRAMS, "there is a path");
-        resume(endpoint);
-    } else if (ah != NULL) {
-        ibv_destroy_ah(ah);
-    }
+    endpoint->destination = destination;
+    endpoint->rail = path->rail;
+    endpoint->key = path->route.key;
+    endpoint->qp = path->route.rail.datagram_qp;
+    endpoint->mtu = (uint8_t)xyz_path_mtu(path);
+    endpoint->flow.doubted_until = endpoint->flow.next;
+    xyz_endpoint_enter(endpoint, XYZ_DATAGRAMS, "there is a path");
+    xyz_endpoint_promote(endpoint);
+    xyz_flow_activate(&endpoint->flow);
+    resume(endpoint);
 }
 
 bool xyz_endpoint_attach(xyz_endpoint_t *endpoint)
@@ -92,7 +85,7 @@ bool xyz_endpoint_attach(xyz_endpoint_t *endpoint)
     if (endpoint->state == XYZ_DATAGRAMS && endpoint->rail->has_failed) {
         xyz_endpoint_detach(endpoint, "the device has failed");
     }
-    if (endpoint->state == XYZ_UNCONNECTED && endpoint->transport == XYZ_TRANSPORT_UD) {
+    if (endpoint->state == XYZ_UNCONNECTED && xyz_endpoint_may_take_datagrams(endpoint)) {
         try_datagrams(endpoint);
     }
     return endpoint->state == XYZ_DATAGRAMS;
@@ -100,6 +93,9 @@ bool xyz_endpoint_attach(xyz_endpoint_t *endpoint)
 
 void xyz_endpoint_detach(xyz_endpoint_t *endpoint, const char *cause)
 {
+    if (endpoint->state == XYZ_DATAGRAMS) {
+        xyz_destination_refresh(endpoint->destination);
+    }
     xyz_endpoint_enter(endpoint, endpoint->state == XYZ_CONNECTED ? XYZ_DRAINING : XYZ_UNCONNECTED,
                        cause);
     endpoint->watch.next_call = endpoint->watch.pause_ms = 0;

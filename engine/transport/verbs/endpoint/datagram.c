@@ -1,4 +1,4 @@
-/* The `ud` lane: one queue pair on each rail, for any number of peers. */
+/* The `ud` and `srd` lanes: one queue pair on each rail, for any number of peers. */
 #include "engine/base/system.h"
 #include "engine/transport/verbs/endpoint/endpoint.h"
 
@@ -26,14 +26,24 @@ typedef struct xyz_segments {
 _Static_assert((256 - sizeof(xyz_datagram_t) - sizeof(segment_t)) * SEGMENTS_MAX >= XYZ_PACKET_SIZE,
                "the longest packet must fit the smallest MTU's segments");
 
-size_t xyz_datagram_payload(unsigned mtu)
-{
-    return ((size_t)128 << mtu) - sizeof(xyz_datagram_t);
-}
-
+/* Its address handle may have made room for another. */
 static unsigned room(xyz_flow_t *flow)
 {
-    return xyz_ud_qp_room(&xyz_endpoint_of(flow)->rail->datagrams);
+    xyz_endpoint_t *endpoint = xyz_endpoint_of(flow);
+    if (XYZ_UNLIKELY(endpoint->destination->ah == NULL) &&
+        xyz_endpoint_path(endpoint)->is_trusted) {
+        xyz_path_resolve(xyz_endpoint_path(endpoint));
+    }
+    return endpoint->destination->ah != NULL ? xyz_ud_qp_room(&endpoint->rail->datagrams) : 0;
+}
+
+/* A completion does not say whose send has failed, so every flow then minds its own packets. */
+void xyz_datagram_tick(xyz_endpoint_t *endpoint)
+{
+    if (endpoint->failures != endpoint->rail->datagrams.failures) {
+        endpoint->failures = endpoint->rail->datagrams.failures;
+        endpoint->flow.doubted_until = endpoint->flow.next;
+    }
 }
 
 /* Returns where the packet goes. */
@@ -50,7 +60,7 @@ static void send_datagram(xyz_endpoint_t *endpoint, size_t length, bool wakes)
     xyz_counters_t *counters = &endpoint->all->part.engine->counters;
     counters->work_requests++;
     counters->signalled_requests +=
-        xyz_ud_qp_send(&endpoint->rail->datagrams, endpoint->ah, endpoint->qp,
+        xyz_ud_qp_send(&endpoint->rail->datagrams, endpoint->destination->ah, endpoint->qp,
                        offsetof(xyz_datagram_t, packet) + length, wakes);
 }
 

@@ -10,15 +10,16 @@ typedef struct {
     uint8_t rail;
     uint8_t mtu;
     uint32_t qp;
-    struct ibv_ah *ah;
+    xyz_destination_t *destination;
     uint64_t key;
     uint32_t next;
     uint32_t expected;
     uint8_t talk;
     uint8_t patience;
+    uint8_t mtu_limit;
 } xyz_parked_t;
 
-static xyz_path_t make_path(xyz_endpoint_t *endpoint, const xyz_route_t *route)
+static xyz_path_t make_path(xyz_endpoint_t *endpoint, const xyz_route_t *route, bool is_only)
 {
     xyz_network_t *network = endpoint->all->network;
     xyz_rail_t *rail = xyz_route_rail(network, route);
@@ -29,9 +30,9 @@ static xyz_path_t make_path(xyz_endpoint_t *endpoint, const xyz_route_t *route)
         .plan = xyz_choose_lane(rail->address->transports & route->rail.transports, &network->shape,
                                 rail->srq_pool.srq != NULL ? UINT32_MAX : rail->buffers.rc_limit)};
     path.slot_key = xyz_slot_key(route, path.plan.connected);
-    path.is_trusted = endpoint->path_count == 1 ||
-                      (endpoint->all->gids[route->here] == XYZ_WORKS &&
-                       xyz_gids_are_neighbours(&network->address->gids[route->here], &route->gid));
+    path.is_trusted =
+        is_only || (endpoint->all->gids[route->here] == XYZ_WORKS &&
+                    xyz_gids_are_neighbours(&network->address->gids[route->here], &route->gid));
     return path;
 }
 
@@ -48,12 +49,13 @@ static bool load_paths(xyz_endpoint_t *endpoint, xyz_name_t name, const xyz_addr
         xyz_alloc(endpoint->all->part.engine, endpoint->path_count * sizeof(*endpoint->paths));
     endpoint->piece = xyz_min(network->budget.piece, address->network.piece);
     endpoint->kernel = address->network.kernel;
-    endpoint->mtu = IBV_MTU_4096;
+    endpoint->has_helper = address->has_helper;
     XYZ_EACH_PATH (path, endpoint) {
-        *path = make_path(endpoint, &routes[path - endpoint->paths]);
-        endpoint->mtu = (uint8_t)xyz_min(endpoint->mtu,
-                                         xyz_min(path->rail->address->mtu, path->route.rail.mtu));
+        *path = make_path(endpoint, &routes[path - endpoint->paths],
+                          endpoint->path_count == 1 || routes[1].is_twin);
     }
+    endpoint->paths[endpoint->path % endpoint->path_count].is_trusted |=
+        endpoint->state == XYZ_DATAGRAMS;
     return true;
 }
 
@@ -94,11 +96,12 @@ xyz_endpoint_t *xyz_endpoint_create(xyz_endpoints_t *all, xyz_peer_t *peer,
         return NULL;
     }
     endpoint->path = first_path(endpoint);
-    const xyz_lane_plan_t *plan = &endpoint->paths[endpoint->path].plan;
+    const xyz_path_t *path = &endpoint->paths[endpoint->path];
     peer->state[XYZ_PART_VERBS] = endpoint;
     xyz_flow_open(&endpoint->flow, &all->flows, peer, 0, 0);
     xyz_endpoint_set_transport(
-        endpoint, plan->starts_on_datagrams ? XYZ_TRANSPORT_UD : plan->connected, plan->reason);
+        endpoint, path->plan.stays_on_datagrams ? xyz_path_datagrams(path) : path->plan.connected,
+        path->plan.reason);
     xyz_endpoint_enter(endpoint, XYZ_UNCONNECTED, "it is new");
     return endpoint;
 }
@@ -126,20 +129,11 @@ void xyz_endpoints_close(xyz_endpoints_t *all)
 {
     XYZ_EACH_IN_MAP (xyz_peer_t, peer, &all->part.engine->peers) {
         xyz_endpoint_t *endpoint = xyz_endpoint_if_awake(peer);
-        xyz_parked_t *parked = endpoint == NULL ? peer->state[XYZ_PART_VERBS] : NULL;
-        struct ibv_ah *ah = endpoint != NULL ? endpoint->ah : parked != NULL ? parked->ah : NULL;
-        if (ah != NULL) {
-            ibv_destroy_ah(ah);
-        }
         if (endpoint != NULL) {
             destroy(endpoint);
+        } else {
+            free(peer->state[XYZ_PART_VERBS]);
         }
-        free(parked);
-    }
-    while (all->old_ahs.first != NULL) {
-        xyz_old_ah_t *old = (xyz_old_ah_t *)xyz_queue_pop(&all->old_ahs);
-        ibv_destroy_ah(old->ah);
-        free(old);
     }
 }
 
@@ -154,7 +148,8 @@ void xyz_endpoint_park(xyz_endpoint_t *endpoint)
                              .rail = (uint8_t)endpoint->rail->index,
                              .mtu = endpoint->mtu,
                              .qp = endpoint->qp,
-                             .ah = endpoint->ah,
+                             .destination = endpoint->destination,
+                             .mtu_limit = endpoint->mtu_limit,
                              .key = endpoint->key,
                              .next = flow->next,
                              .expected = flow->expected,
@@ -174,15 +169,17 @@ xyz_endpoint_t *xyz_endpoint_wake(xyz_peer_t *peer)
         return xyz_endpoint_if_awake(peer);
     }
     xyz_endpoints_t *all = xyz_endpoints_of(peer->engine);
+    xyz_rail_t *rail = &all->network->rails[parked->rail];
     xyz_endpoint_t *endpoint = xyz_alloc(peer->engine, sizeof(*endpoint));
     *endpoint = (xyz_endpoint_t){.state = XYZ_PARKED,
                                  .mtu = parked->mtu,
-                                 .transport = XYZ_TRANSPORT_UD,
-                                 .flow.bytes = &peer->engine->counters.ud_bytes,
+                                 .mtu_limit = parked->mtu_limit,
+                                 .transport = rail->address->transports & XYZ_TRANSPORTS_DATAGRAM,
+                                 .failures = rail->datagrams.failures,
                                  .flow.patience = parked->patience,
                                  .all = all,
-                                 .ah = parked->ah,
-                                 .rail = &all->network->rails[parked->rail],
+                                 .destination = parked->destination,
+                                 .rail = rail,
                                  .key = parked->key,
                                  .qp = parked->qp,
                                  .talk = parked->talk,
@@ -217,6 +214,9 @@ void xyz_path_describe(const xyz_path_t *path, char here[XYZ_PORT_TEXT], char th
     const xyz_rail_t *rail = path->rail;
     xyz_describe_port(rail->port.device, rail->port.port,
                       &rail->network->address->gids[path->route.here], here);
+    if (rail->outage != NULL) {
+        snprintf(here + strlen(here), XYZ_PORT_TEXT - strlen(here), "; %s", rail->outage);
+    }
     xyz_describe_port(path->route.rail.device, path->route.rail.port, &path->route.gid, there);
 }
 

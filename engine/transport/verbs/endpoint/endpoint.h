@@ -48,21 +48,14 @@ typedef struct {
     bool has_marked; /* the connection, since the last call; its card may answer that */
 } xyz_watch_t;
 
-typedef struct {
-    xyz_node_t node;
-    struct ibv_ah *ah;
-    const xyz_ud_qp_t *ud;
-    uint32_t posted; /* its count, after the last send that may name the handle */
-} xyz_old_ah_t;
-
 typedef struct xyz_endpoints xyz_endpoints_t;
 
 typedef struct xyz_endpoint {
     xyz_endpoint_state_t state; /* first, as in xyz_parked_t */
     xyz_endpoint_state_t after_draining;
     bool is_for_acks;   /* we reach the peer by another transport, but it has chosen verbs */
-    uint8_t mtu;        /* the least of all its paths */
-    unsigned transport; /* that the lane has or wants */
+    uint8_t mtu_limit;  /* if longer packets seem to get lost, as an enum ibv_mtu; or 0 */
+    unsigned transport; /* that the lane has or wants; datagrams may bridge the wait */
     xyz_flow_t flow;
     xyz_endpoints_t *all;
 
@@ -72,10 +65,12 @@ typedef struct xyz_endpoint {
     uint32_t last_posted; /* the connection's count, after our latest packet */
 
     /* While on datagrams. */
-    struct ibv_ah *ah;
+    xyz_destination_t *destination;
     xyz_rail_t *rail;
     uint64_t key;
     uint32_t qp;
+    uint8_t mtu;
+    uint32_t failures;             /* of the queue pair's, at the last tick */
     unsigned talk;                 /* datagrams sent; see promotion.c */
     struct xyz_segments *segments; /* of the packet that is coming in several datagrams */
 
@@ -101,11 +96,13 @@ typedef struct xyz_endpoint {
     uint64_t next_goodbye;
     uint64_t next_hello;
 
-    /* The RDMA mover's. The first two come with the paths. */
+    /* The RDMA mover's. The first three come with the paths. */
+    bool has_helper;
     xyz_kernel_address_t kernel; /* the peer's */
     size_t piece;                /* the most that both sides pin for one operation */
     unsigned pieces;             /* operations under way */
     uint32_t pieces_done;
+    size_t piece_bytes;    /* under way */
     xyz_queue_t transfers; /* with pieces still to start */
 
     unsigned events;
@@ -122,10 +119,10 @@ struct xyz_endpoints {
     void (*seek_lane)(xyz_endpoint_t *endpoint);
     xyz_endpoint_t *last_sender;
     unsigned polls;
-    unsigned reclaimed_at; /* `polls`, when send buffers were last looked for */
-    bool owes_acks;        /* for which a connection had no room */
-    uint64_t now;          /* of the last tick, in milliseconds */
-    xyz_queue_t old_ahs;   /* address handles that posted sends may still name */
+    unsigned reclaimed_at;   /* `polls`, when send buffers were last looked for */
+    bool owes_acks;          /* for which a connection had no room */
+    uint64_t now;            /* of the last tick, in milliseconds */
+    uint64_t next_promotion; /* see promotion.c */
     enum { XYZ_UNTRIED, XYZ_WORKS, XYZ_DOUBTFUL } gids[XYZ_GIDS]; /* what the last peer found */
     size_t next_suspect;
     uint64_t wanted_until; /* the helper polls so long, for a peer to see that it does */
@@ -179,13 +176,35 @@ static inline void xyz_path_call(const xyz_path_t *path, unsigned transport, boo
     xyz_slots_call(&path->endpoint->all->slots, path,
                    (xyz_call_t){.transport = transport,
                                 .is_optional = is_optional,
+                                .mtu = path->endpoint->mtu_limit,
                                 .has_others = path->endpoint->path_count > 1,
                                 .wakes = xyz_endpoint_awaits(path->endpoint)});
 }
 
-static inline bool xyz_path_has_datagrams(const xyz_path_t *path)
+/* `ud`, `srd` or 0. */
+static inline unsigned xyz_path_datagrams(const xyz_path_t *path)
 {
-    return path->rail->address->transports & path->route.rail.transports & XYZ_TRANSPORT_UD;
+    return path->rail->address->transports & path->route.rail.transports & XYZ_TRANSPORTS_DATAGRAM;
+}
+
+static inline unsigned xyz_path_mtu(const xyz_path_t *path)
+{
+    size_t ports = xyz_min(path->rail->address->mtu, path->route.rail.mtu);
+    uint8_t limit = path->endpoint->mtu_limit;
+    return (unsigned)(limit != 0 ? xyz_min(ports, limit) : ports);
+}
+
+static inline bool xyz_endpoint_wants_connection(const xyz_endpoint_t *endpoint)
+{
+    return !(endpoint->transport & XYZ_TRANSPORTS_DATAGRAM);
+}
+
+/* Its first connection is not waited for, where there are datagrams. */
+static inline bool xyz_endpoint_may_take_datagrams(const xyz_endpoint_t *endpoint)
+{
+    return !xyz_endpoint_wants_connection(endpoint) ||
+           (endpoint->fault == NULL && !endpoint->is_resting &&
+            xyz_path_datagrams(&endpoint->paths[endpoint->path]) != 0);
 }
 
 #define XYZ_EACH_PATH(path, endpoint) \
@@ -224,9 +243,6 @@ void xyz_path_describe(const xyz_path_t *path, char here[XYZ_PORT_TEXT], char th
 /* attach.c. Gives the endpoint the best lane that is ready, and returns whether it has one. */
 bool xyz_endpoint_attach(xyz_endpoint_t *endpoint);
 
-/* Takes the address handle that the service thread has made for a path, or NULL. */
-void xyz_path_resolved(xyz_path_t *path, struct ibv_ah *ah);
-
 /* Takes its lane away. The peer is called at once if there is traffic. */
 void xyz_endpoint_detach(xyz_endpoint_t *endpoint, const char *cause);
 
@@ -243,17 +259,19 @@ bool xyz_connected_has_sent(xyz_endpoint_t *endpoint);
  * there is no room. */
 bool xyz_connected_mark(xyz_endpoint_t *endpoint);
 
-/* datagram.c: the lane on a UD queue pair */
-typedef struct {
-    uint64_t key;   /* the receiver's, so that its queue pair's last owner's packets are dropped */
-    uint64_t early; /* see xyz_flow_early_bits */
-    xyz_packet_t packet;
-} xyz_datagram_t;
-XYZ_WIRE_SIZE(xyz_datagram_t, 32);
-
+/* datagram.c: the lane on a UD or SRD queue pair */
 extern const xyz_flow_ops_t xyz_datagram_ops;
-size_t xyz_datagram_payload(unsigned mtu);
+void xyz_datagram_tick(xyz_endpoint_t *endpoint);
 void xyz_datagram_receive(xyz_endpoint_t *endpoint, const xyz_datagram_t *datagram, size_t length);
+
+/* resolve.c: address handles. The first makes one for the path or has it made, if there is none.
+ * The second takes what was made; `path` is NULL if its peer is gone. */
+xyz_destination_t *xyz_path_resolve(xyz_path_t *path);
+void xyz_path_resolved(xyz_endpoints_t *all, xyz_path_t *path, const xyz_notice_t *notice);
+
+/* outage.c. The first leaves the paths with those rails of ours or of the peer's, for that one. */
+void xyz_path_replace(xyz_path_t *spare, unsigned ours, unsigned theirs, const char *cause);
+void xyz_endpoints_note_outage(xyz_endpoints_t *all, xyz_rail_t *rail, const char *outage);
 
 /* promotion.c */
 bool xyz_path_may_fall_back(const xyz_path_t *path);
@@ -266,6 +284,7 @@ void xyz_watch_tick(xyz_flow_t *flow);
 void xyz_watch_seek_lane(xyz_endpoint_t *endpoint);
 void xyz_watch_answered(xyz_path_t *path, uint32_t idle_ticks);
 void xyz_watch_lane_broke(xyz_endpoint_t *endpoint, const char *cause);
+void xyz_path_abandon(xyz_path_t *path, const char *cause); /* its connection, and its lane */
 void xyz_watch_suspect_next(xyz_endpoints_t *all);
 
 /* events.c: what connections and the service thread report */

@@ -57,7 +57,8 @@ static xyz_path_t *path_of(const xyz_endpoints_t *all, const xyz_notice_t *notic
     }
     xyz_endpoint_path(endpoint);
     XYZ_EACH_PATH (path, endpoint) {
-        if (path->route.here == notice->here && path->route.there == notice->there) {
+        if (path->route.here == notice->here && path->route.there == notice->there &&
+            path->route.is_twin == notice->is_twin) {
             return path;
         }
     }
@@ -109,10 +110,17 @@ static void take_notice(xyz_endpoints_t *all, const xyz_notice_t *notice)
         }
         break;
     case XYZ_RESOLVED:
-        if ((path = path_of(all, notice)) != NULL) {
-            xyz_path_resolved(path, notice->ah);
-        } else if (notice->ah != NULL) {
-            ibv_destroy_ah(notice->ah);
+        xyz_path_resolved(all, path = path_of(all, notice), notice);
+        if (path != NULL && xyz_endpoint_attach(path->endpoint)) {
+            xyz_flow_pump(&path->endpoint->flow);
+        }
+        break;
+    case XYZ_OUTAGE:
+        xyz_endpoints_note_outage(all, &all->network->rails[notice->here], notice->fault);
+        break;
+    case XYZ_PEER_OUTAGE:
+        if ((path = path_of(all, notice)) != NULL && !path->endpoint->flow.closed) {
+            xyz_path_replace(path, 0, notice->rails, "its port has an outage");
         }
         break;
     case XYZ_GOODBYE:

@@ -20,6 +20,9 @@ static unsigned nudges(xyz_endpoint_t *endpoint)
 static void request(xyz_endpoint_t *endpoint, unsigned next)
 {
     if (xyz_flow_request_ack(&endpoint->flow, next == WOKEN ? XYZ_PACKET_WAKES : 0)) {
+        if (next == WOKEN && endpoint->flow.card_resends) { /* EFA has no solicited packets */
+            xyz_path_call(xyz_endpoint_path(endpoint), 0, false);
+        }
         endpoint->nudges = next;
         endpoint->nudged_up_to = endpoint->flow.next;
         endpoint->nudged_at = xyz_nanoseconds();

@@ -3,10 +3,14 @@
 
 #include <errno.h>
 
-/* An endpoint that has sent nothing yet loses nothing by making do with datagrams. */
+static const char *const none_to_spare = "one side has no queue pair to spare";
+
+/* An endpoint that has sent nothing on a connection yet loses nothing by making do with datagrams.
+ */
 bool xyz_path_may_fall_back(const xyz_path_t *path)
 {
-    return path->endpoint->flow.next == 0 && xyz_path_has_datagrams(path);
+    return (path->endpoint->flow.next == 0 || path->endpoint->state == XYZ_DATAGRAMS) &&
+           xyz_path_datagrams(path) != 0;
 }
 
 bool xyz_endpoint_is_refused(const xyz_endpoint_t *endpoint)
@@ -41,7 +45,7 @@ void xyz_path_refused(xyz_path_t *path, int error)
     if (path != &endpoint->paths[endpoint->path] || endpoint->state == XYZ_CONNECTED) {
         return;
     }
-    if (endpoint->transport == XYZ_TRANSPORT_UD) {
+    if (!xyz_endpoint_wants_connection(endpoint)) {
         endpoint->talk = 0;
         return;
     }
@@ -52,9 +56,8 @@ void xyz_path_refused(xyz_path_t *path, int error)
     endpoint->last_refusal = now;
     endpoint->refusal = error;
     bool persists = now - endpoint->first_refusal >= XYZ_REFUSAL_PASSES_MS;
-    if (xyz_path_may_fall_back(path) || (persists && xyz_path_has_datagrams(path))) {
-        xyz_endpoint_set_transport(endpoint, XYZ_TRANSPORT_UD,
-                                   "one side has no queue pair to spare");
+    if (xyz_path_may_fall_back(path) || (persists && xyz_path_datagrams(path) != 0)) {
+        xyz_endpoint_set_transport(endpoint, xyz_path_datagrams(path), none_to_spare);
         path->is_trusted = true;
         xyz_endpoint_attach(endpoint);
     } else if (endpoint->fault != NULL) {
@@ -64,21 +67,37 @@ void xyz_path_refused(xyz_path_t *path, int error)
     }
 }
 
+/* All ranks of a node share its firmware, so each keeps to its share of what that can connect. */
+static bool takes_turn(xyz_endpoints_t *all)
+{
+    if (all->next_promotion > all->now + XYZ_PROMOTION_BURST_MS) {
+        return false;
+    }
+    all->next_promotion = xyz_max(all->next_promotion, all->now) +
+                          (uint64_t)all->network->shape.node_ranks * XYZ_PROMOTION_MS;
+    return true;
+}
+
 bool xyz_endpoint_promote(xyz_endpoint_t *endpoint)
 {
     xyz_endpoints_t *all = endpoint->all;
-    if (endpoint->talk < XYZ_PROMOTE_AFTER_DATAGRAMS || endpoint->state != XYZ_DATAGRAMS ||
-        endpoint->flow.is_leaving) {
+    bool is_bridging = xyz_endpoint_wants_connection(endpoint);
+    if (endpoint->state != XYZ_DATAGRAMS || endpoint->flow.is_leaving ||
+        (is_bridging ? endpoint->is_resting && !xyz_endpoint_awaits(endpoint)
+                     : endpoint->talk < XYZ_PROMOTE_AFTER_DATAGRAMS)) {
         return false;
     }
     xyz_path_t *path = xyz_endpoint_path(endpoint);
-    const xyz_connection_slot_t *slot = xyz_map_get(&all->slots.all, path->slot_key);
-    bool costs_nothing = slot != NULL;
-    if (path->plan.connected == 0 || path->next_try > all->now + XYZ_LONGEST_PAUSE_MS ||
-        (!costs_nothing && all->network->connections >= all->network->shape.max_qps &&
-         path->tries == 0) ||
+    bool needs_place =
+        !is_bridging && path->tries == 0 && xyz_map_get(&all->slots.all, path->slot_key) == NULL;
+    if (path->plan.connected == 0 || path->next_try > all->now + XYZ_BACK_OFF_MS / 2 ||
+        (needs_place && all->network->connections >= all->network->shape.max_qps) ||
         path->tries * XYZ_LONGEST_PAUSE_MS > XYZ_BACK_OFF_MS) {
+        xyz_endpoint_set_transport(endpoint, xyz_path_datagrams(path), none_to_spare);
         endpoint->talk = path->tries = 0;
+        return false;
+    }
+    if (needs_place && (all->now < path->next_try || !takes_turn(all))) {
         return false;
     }
     if (all->now >= path->next_try) {

@@ -25,7 +25,7 @@ typedef struct {
     xyz_node_t node;
     uint32_t joined;   /* XRC: one more than the epoch whose target the peer holds */
     bool is_trusted;   /* datagrams may take it without a probe */
-    bool is_resolving; /* the service thread is making its address handle */
+    bool is_resolving; /* it waits for an address handle */
 
     bool is_called;    /* and has not answered yet */
     bool is_outlived;  /* another path has answered since this one's latest call */

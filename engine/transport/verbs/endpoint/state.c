@@ -1,8 +1,6 @@
 /* The one place where an endpoint changes its state, and with that, its way of sending. */
 #include "engine/transport/verbs/endpoint/endpoint.h"
 
-#include <stdlib.h>
-
 #define TO(state) (1U << XYZ_##state)
 
 __attribute__((unused)) static const unsigned successors[] = {
@@ -47,12 +45,27 @@ static bool send_with_no_lane(xyz_peer_t *peer, xyz_message_t *message)
     return xyz_flow_send(&endpoint->flow, message);
 }
 
+/* The counters of peers and of bytes each follow the order of the transports' bits. */
+static size_t place_of(unsigned transport)
+{
+    return (size_t)__builtin_ctz(transport / XYZ_TRANSPORT_SRQ);
+}
+
+static uint64_t *bytes_of(const xyz_endpoint_t *endpoint, unsigned transport)
+{
+    xyz_counters_t *all = &endpoint->all->part.engine->counters;
+    uint64_t *bytes[] = {&all->srq_bytes, &all->rc_bytes, &all->xrc_bytes, &all->ud_bytes,
+                         &all->srd_bytes};
+    return bytes[place_of(transport)];
+}
+
 static void choose_ops(xyz_endpoint_t *endpoint)
 {
     xyz_flow_t *flow = &endpoint->flow;
     bool (*send)(xyz_peer_t *, xyz_message_t *) = send_with_no_lane;
     flow->ops = &no_lane_ops;
-    flow->is_plain = false;
+    flow->is_plain = flow->card_resends = false;
+    flow->bytes = bytes_of(endpoint, endpoint->transport);
     if (endpoint->state == XYZ_CONNECTED) {
         flow->ops = &xyz_connected_ops;
         flow->is_plain = !flow->closed && !flow->is_leaving;
@@ -60,7 +73,10 @@ static void choose_ops(xyz_endpoint_t *endpoint)
         send = XYZ_FAST_PATHS ? xyz_connected_send_fast : send_on_lane;
     } else if (endpoint->state == XYZ_DATAGRAMS) {
         flow->ops = &xyz_datagram_ops;
-        flow->payload = (uint32_t)xyz_datagram_payload(endpoint->mtu);
+        flow->payload = (uint32_t)(xyz_datagram_size(endpoint->mtu) - sizeof(xyz_datagram_t));
+        flow->card_resends = endpoint->rail->datagrams.is_srd;
+        flow->bytes =
+            bytes_of(endpoint, endpoint->rail->address->transports & XYZ_TRANSPORTS_DATAGRAM);
         endpoint->rail->is_used = true;
         send = send_on_lane;
     }
@@ -69,39 +85,18 @@ static void choose_ops(xyz_endpoint_t *endpoint)
     }
 }
 
-/* A send that names it may still be in the card's queue, so it is kept until that has left. */
-static void retire_ah(xyz_endpoint_t *endpoint)
-{
-    xyz_queue_t *all = &endpoint->all->old_ahs;
-    const xyz_ud_qp_t *ud = &endpoint->rail->datagrams;
-    for (xyz_queue_t kept = xyz_queue_take(all); kept.first != NULL;) {
-        xyz_old_ah_t *other = (xyz_old_ah_t *)xyz_queue_pop(&kept);
-        if ((int32_t)(other->ud->completed - other->posted) >= 0) {
-            ibv_destroy_ah(other->ah);
-            free(other);
-        } else {
-            xyz_queue_push(all, &other->node);
-        }
-    }
-    xyz_old_ah_t *old = xyz_alloc(endpoint->all->part.engine, sizeof(*old));
-    *old = (xyz_old_ah_t){.ah = endpoint->ah, .ud = ud, .posted = ud->posted};
-    xyz_queue_push(all, &old->node);
-    endpoint->ah = NULL;
-}
-
 void xyz_endpoint_enter(xyz_endpoint_t *endpoint, xyz_endpoint_state_t state, const char *cause)
 {
-    bool is_new = endpoint->flow.ops == NULL;
-    assert(is_new || (successors[endpoint->state] >> state & 1));
-    if (!is_new && endpoint->state == XYZ_DATAGRAMS && state != XYZ_PARKED) {
-        retire_ah(endpoint);
+    assert(endpoint->flow.ops == NULL || (successors[endpoint->state] >> state & 1));
+    if (state != XYZ_DATAGRAMS && state != XYZ_PARKED) {
+        endpoint->destination = NULL;
     }
     if (state != XYZ_CONNECTED && state != XYZ_DRAINING) {
         endpoint->connection = NULL;
     }
     endpoint->state = state;
     assert((endpoint->connection != NULL) == (state == XYZ_CONNECTED || state == XYZ_DRAINING));
-    assert((endpoint->ah != NULL) == (state == XYZ_DATAGRAMS || state == XYZ_PARKED));
+    assert((endpoint->destination != NULL) == (state == XYZ_DATAGRAMS || state == XYZ_PARKED));
     choose_ops(endpoint);
     xyz_endpoint_note(endpoint, cause);
 }
@@ -113,19 +108,13 @@ void xyz_endpoint_enter_ended(xyz_endpoint_t *endpoint)
     xyz_flow_acknowledged(&endpoint->flow, endpoint->flow.next);
 }
 
-/* The counters of peers and of bytes each follow the order of the transports' bits. */
-static size_t place_of(unsigned transport)
-{
-    return (size_t)__builtin_ctz(transport / XYZ_TRANSPORT_SRQ);
-}
-
 void xyz_endpoint_set_transport(xyz_endpoint_t *endpoint, unsigned transport, const char *reason)
 {
     static const char *const names[] = {XYZ_TRANSPORT_NAMES};
     xyz_engine_t *engine = endpoint->all->part.engine;
     xyz_counters_t *all = &engine->counters;
-    uint64_t *peers[] = {&all->srq_peers, &all->rc_peers, &all->xrc_peers, &all->ud_peers};
-    uint64_t *bytes[] = {&all->srq_bytes, &all->rc_bytes, &all->xrc_bytes, &all->ud_bytes};
+    uint64_t *peers[] = {&all->srq_peers, &all->rc_peers, &all->xrc_peers, &all->ud_peers,
+                         &all->srd_peers};
     const char *name = names[1 + place_of(transport)];
     char rank[XYZ_RANK_TEXT];
     if (transport == endpoint->transport) {
@@ -135,9 +124,9 @@ void xyz_endpoint_set_transport(xyz_endpoint_t *endpoint, unsigned transport, co
         --*peers[place_of(endpoint->transport)];
     }
     ++*peers[place_of(transport)];
-    all->promotions += endpoint->transport == XYZ_TRANSPORT_UD;
+    all->promotions +=
+        !xyz_endpoint_wants_connection(endpoint) && !(transport & XYZ_TRANSPORTS_DATAGRAM);
     endpoint->transport = transport;
-    endpoint->flow.bytes = bytes[place_of(transport)];
     xyz_note_choice(engine, name, reason, 1);
     XYZ_LOG(engine, XYZ_LOG_PEERS, "rank %s is reached by %s: %s",
             xyz_peer_text(endpoint->flow.peer, rank), name, reason);

@@ -50,6 +50,8 @@
 /* Asking for a connection that is not needed: a promotion, or a further rail. */
 #define XYZ_PROMOTE_AFTER_DATAGRAMS 64
 #define XYZ_QUICK_PROMOTION_TRIES 4
+#define XYZ_PROMOTION_MS 4 /* of a node's firmware, for one of its own and one of a peer's */
+#define XYZ_PROMOTION_BURST_MS 1000
 #define XYZ_STRIPE_TRIES 7 /* with doubling pauses, 2.5 s in all */
 #define XYZ_BACK_OFF_MS 10000
 

@@ -14,8 +14,22 @@ static void stop_calling(xyz_endpoint_t *endpoint)
     watch->knows_idle_ticks = watch->is_polling = false;
 }
 
-/* Probes are small, so they may pass where packets do not. So after every second break without
- * progress, the next path is tried though this one answers. */
+static void halve_mtu(xyz_endpoint_t *endpoint)
+{
+    unsigned mtu = xyz_path_mtu(&endpoint->paths[endpoint->path]);
+    if (mtu > IBV_MTU_256 && mtu <= IBV_MTU_4096 &&
+        xyz_kept_of(endpoint->flow.kept.first)->length >
+            xyz_datagram_size(mtu - 1) - offsetof(xyz_datagram_t, packet)) {
+        endpoint->mtu_limit = (uint8_t)(mtu - 1);
+        xyz_endpoint_note(endpoint, "long packets do not arrive, so it halves the MTU");
+        xyz_note_choice(endpoint->all->part.engine, "full MTU",
+                        "long packets did not reach a peer; see the mtu parameter", 0);
+    }
+}
+
+/* Probes are small, so they may pass where packets do not. So from the second break without
+ * progress, packets get shorter; and after every second, the next path is tried though this one
+ * answers. */
 void xyz_watch_lane_broke(xyz_endpoint_t *endpoint, const char *cause)
 {
     xyz_watch_t *watch = &endpoint->watch;
@@ -30,7 +44,10 @@ void xyz_watch_lane_broke(xyz_endpoint_t *endpoint, const char *cause)
         watch->silence.no_progress_ms += (unsigned)(now - watch->last_break);
     }
     watch->last_break = now;
-    if (++watch->breaks % 2 == 0 && endpoint->paths != NULL && !xyz_endpoint_is_blocked(endpoint)) {
+    if (++watch->breaks >= 2 && endpoint->paths != NULL) {
+        halve_mtu(endpoint);
+    }
+    if (watch->breaks % 2 == 0 && endpoint->paths != NULL && !xyz_endpoint_is_blocked(endpoint)) {
         endpoint->path = (endpoint->path + 1) % endpoint->path_count;
     }
     if (watch->breaks > XYZ_BREAKS_WITHOUT_PAUSE) {
@@ -38,8 +55,7 @@ void xyz_watch_lane_broke(xyz_endpoint_t *endpoint, const char *cause)
     }
 }
 
-/* Stops using the path: its connection, and the lane if that is on it. */
-static void abandon(xyz_path_t *path, const char *cause)
+void xyz_path_abandon(xyz_path_t *path, const char *cause)
 {
     xyz_endpoint_t *endpoint = path->endpoint;
     xyz_connection_t *connection = xyz_path_connection(path);
@@ -57,7 +73,7 @@ static void abandon_rdma(xyz_endpoint_t *endpoint)
         const xyz_connection_t *connection =
             endpoint->pieces != 0 ? xyz_path_connection(path) : NULL;
         if (connection != NULL && connection->pieces.first != NULL) {
-            abandon(path, "RDMA does not finish");
+            xyz_path_abandon(path, "RDMA does not finish");
         }
     }
 }
@@ -83,8 +99,8 @@ static bool act(xyz_endpoint_t *endpoint, xyz_action_t action)
         abandon_rdma(endpoint);
         return true;
     case XYZ_REPLACE_LANE:
-        abandon(xyz_endpoint_path(endpoint),
-                fault != NULL ? fault : "packets do not arrive, though probes do");
+        xyz_path_abandon(xyz_endpoint_path(endpoint),
+                         fault != NULL ? fault : "packets do not arrive, though probes do");
         return true;
     case XYZ_STOP_CALLING:
         flow->announced = flow->expected;
@@ -194,7 +210,8 @@ static void call(xyz_endpoint_t *endpoint, uint64_t now)
     watch->has_answered = watch->is_polling = false;
 
     xyz_path_t *own = xyz_endpoint_path(endpoint);
-    bool connects = endpoint->state != XYZ_CONNECTED && endpoint->transport != XYZ_TRANSPORT_UD &&
+    bool connects = !xyz_endpoint_has_lane(endpoint) &&
+                    !xyz_endpoint_may_take_datagrams(endpoint) &&
                     !xyz_endpoint_is_blocked(endpoint);
     call_path(own, connects ? own->plan.connected : 0, xyz_path_may_fall_back(own));
     probe_others(endpoint, own);
@@ -221,7 +238,7 @@ static void leave_silent_paths(xyz_endpoint_t *endpoint, const xyz_path_t *answe
                                                                      : XYZ_LEAVE_PATH_MS)) {
             continue;
         }
-        abandon(path, "no reply on this route");
+        xyz_path_abandon(path, "no reply on this route");
         if (path == &endpoint->paths[endpoint->path]) {
             endpoint->all->gids[path->route.here] =
                 path->route.here != answering->route.here ? XYZ_DOUBTFUL : XYZ_WORKS;
@@ -309,7 +326,8 @@ static void ask_the_card(xyz_endpoint_t *endpoint)
 static bool may_park(const xyz_endpoint_t *endpoint)
 {
     const xyz_flow_t *flow = &endpoint->flow;
-    return endpoint->state == XYZ_DATAGRAMS && !endpoint->is_for_acks &&
+    return endpoint->state == XYZ_DATAGRAMS && !xyz_endpoint_wants_connection(endpoint) &&
+           !endpoint->is_for_acks &&
            xyz_same_job(flow->peer->name, flow->peer->engine->host.name) && !flow->closed &&
            !flow->is_leaving && flow->early.first == NULL && flow->assembly == NULL;
 }
@@ -319,7 +337,7 @@ static void tick_idle(xyz_endpoint_t *endpoint)
 {
     xyz_flow_t *flow = &endpoint->flow;
     bool may_rest = flow->peer->is_released && !endpoint->is_resting && !flow->is_leaving &&
-                    endpoint->transport != XYZ_TRANSPORT_UD;
+                    xyz_endpoint_wants_connection(endpoint);
     if (!may_rest && !may_park(endpoint)) {
         return;
     }
@@ -348,6 +366,8 @@ void xyz_watch_tick(xyz_flow_t *flow)
     watch->quiet_ticks = xyz_endpoint_awaits(endpoint) ? watch->quiet_ticks + 1 : 0;
     if (endpoint->state == XYZ_CONNECTED) {
         ask_the_card(endpoint);
+    } else if (endpoint->state == XYZ_DATAGRAMS) {
+        xyz_datagram_tick(endpoint);
     }
     if (watch->quiet_ticks >= XYZ_WAKE_AFTER_TICKS) {
         xyz_endpoint_nudge(endpoint);

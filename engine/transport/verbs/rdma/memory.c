@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define UNCACHED_FROM (512 * XYZ_KIB) /* less is copied sooner than pinned */
+
 /* On iWARP, a read's data arrives as writes, so its buffer needs remote write access. */
 static bool register_with(xyz_rdma_t *rdma, xyz_pin_t *pin, unsigned index)
 {
@@ -15,7 +17,7 @@ static bool register_with(xyz_rdma_t *rdma, xyz_pin_t *pin, unsigned index)
                                                                           : 0) |
         (pin->access & XYZ_ACCESS_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
         (pin->access & remote_write ? IBV_ACCESS_REMOTE_WRITE : 0);
-    pin->rails[index] = ibv_reg_mr(rail->pd, pin->base, pin->length, flags);
+    pin->rails[index] = xyz_register(rail->pd, pin->base, pin->length, flags);
     rdma->part.engine->counters.registrations += pin->rails[index] != NULL;
     return pin->rails[index] != NULL;
 }
@@ -26,12 +28,15 @@ static xyz_pin_status_t add(xyz_registrar_t *registrar, void *base, size_t lengt
     xyz_rdma_t *rdma = XYZ_OWNER(registrar, xyz_rdma_t, registrar);
     xyz_counters_t *counters = &rdma->part.engine->counters;
     if (length > rdma->network->budget.user_bytes - rdma->pinned_bytes ||
-        rdma->pinned_count == XYZ_PINS_MAX) {
+        rdma->pinned_count >= rdma->pins_max) {
         return XYZ_PIN_FULL;
     }
     *pin = (xyz_pin_t){.base = base, .length = length, .access = access};
     if (!register_with(rdma, pin, rdma->pin_rail)) {
-        return errno == ENOMEM || errno == EAGAIN ? XYZ_PIN_FULL : XYZ_PIN_REFUSED;
+        /* bnxt_re says EIO for whatever its firmware refuses, a lack of keys too. */
+        return errno == ENOMEM || errno == EAGAIN || errno == ENOSPC || errno == EIO
+                   ? XYZ_PIN_FULL
+                   : XYZ_PIN_REFUSED;
     }
     rdma->pinned_bytes += length;
     rdma->pinned_count++;
@@ -109,17 +114,61 @@ void xyz_memory_unpin(xyz_rdma_t *rdma, xyz_pin_t *pin)
     }
 }
 
+static bool has_room_for_whole(const xyz_rdma_t *rdma, size_t length)
+{
+    return length <= rdma->network->budget.user_bytes / 2 - rdma->region_bytes;
+}
+
+bool xyz_memory_pin_transfer(xyz_rdma_t *rdma, xyz_transfer_t *transfer, unsigned rail,
+                             bool is_first)
+{
+    if (is_first && has_room_for_whole(rdma, transfer->length)) {
+        transfer->pin = xyz_memory_pin(rdma, rail, transfer->local.base, transfer->length,
+                                       transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
+        rdma->region_bytes += transfer->pin != NULL ? transfer->length : 0;
+    }
+    return transfer->pin != NULL &&
+           (transfer->pin->rails[rail] != NULL || register_with(rdma, transfer->pin, rail));
+}
+
+void xyz_memory_unpin_transfer(xyz_rdma_t *rdma, xyz_transfer_t *transfer)
+{
+    if (transfer->pin != NULL) {
+        rdma->region_bytes -= transfer->length;
+        xyz_memory_unpin(rdma, transfer->pin);
+    }
+}
+
+static bool is_uncached(const xyz_engine_t *engine, const void *base)
+{
+    return !engine->is_serving && engine->host.caches != NULL &&
+           !engine->host.caches(engine->host.context, base);
+}
+
+bool xyz_memory_is_reused(xyz_rdma_t *rdma, const void *base)
+{
+    size_t place = ((uintptr_t)base * 0x9e3779b97f4a7c15U >> 32) % XYZ_SEEN_BITS;
+    bool was_seen = rdma->seen[place / 8] >> place % 8 & 1;
+    if (!was_seen && ++rdma->seen_count % (XYZ_SEEN_BITS / 32) == 0) {
+        memset(rdma->seen, 0, sizeof(rdma->seen));
+    }
+    rdma->seen[place / 8] |= 1 << place % 8;
+    return was_seen && !rdma->part.engine->is_serving && !is_uncached(rdma->part.engine, base);
+}
+
 /* A bit for each rail that RDMA on a region is likely to take. */
 static unsigned likely_rails(xyz_rdma_t *rdma, xyz_endpoint_t *endpoint)
 {
     const xyz_counters_t *counters = &rdma->part.engine->counters;
-    xyz_path_t *paths[XYZ_RAILS];
+    xyz_path_t *paths[XYZ_STRIPES];
     unsigned rails = 0;
     if (endpoint != NULL) {
         for (size_t count = xyz_stripes(endpoint, paths); count != 0; count--) {
             rails |= 1U << paths[count - 1]->rail->index;
         }
-    } else if (counters->srq_peers + counters->rc_peers + counters->xrc_peers != 0) {
+    } else if (counters->srq_peers + counters->rc_peers + counters->xrc_peers +
+                   counters->srd_peers !=
+               0) {
         for (unsigned i = 0; i < rdma->network->rail_count; i++) {
             rails |= (unsigned)(i == 0 || rdma->network->rails[i].is_used) << i;
         }
@@ -160,14 +209,19 @@ static bool open_region(xyz_part_t *part, xyz_region_t *region, xyz_peer_t *user
     xyz_rdma_t *rdma = xyz_rdma_of(part->engine);
     size_t length = region->buffer.length;
     if ((user != NULL && (user->state[XYZ_PART_VERBS] == NULL || user->has_ended)) ||
-        length < XYZ_RDMA_FROM ||
-        length > rdma->network->budget.user_bytes / 2 - rdma->region_bytes) {
+        length < XYZ_RDMA_FROM || !has_room_for_whole(rdma, length)) {
         return false;
     }
     xyz_endpoint_t *endpoint = user != NULL ? xyz_endpoint_wake(user) : NULL;
-    bool has_keys = endpoint != NULL && xyz_endpoint_kernel_piece(endpoint) != 0
-                        ? lease_from_kernel(endpoint, region)
-                        : pin_on_rails(rdma, region, likely_rails(rdma, endpoint));
+    bool by_kernel = endpoint != NULL && xyz_endpoint_kernel_piece(endpoint) != 0;
+    bool is_message = user != NULL && region->access == XYZ_ACCESS_REMOTE_READ;
+    if (is_message && !by_kernel && length < UNCACHED_FROM &&
+        is_uncached(part->engine, region->buffer.base)) {
+        region->handle.flags |= XYZ_HANDLE_COPY;
+        return false;
+    }
+    bool has_keys = by_kernel ? lease_from_kernel(endpoint, region)
+                              : pin_on_rails(rdma, region, likely_rails(rdma, endpoint));
     rdma->region_bytes += has_keys ? length : 0;
     return has_keys;
 }
@@ -186,6 +240,10 @@ static void close_region(xyz_part_t *part, xyz_region_t *region)
 void xyz_memory_open(xyz_rdma_t *rdma)
 {
     rdma->registrar = (xyz_registrar_t){.add = add, .remove = remove_pin};
+    rdma->pins_max = XYZ_PINS_MAX;
+    for (unsigned i = 0; i < rdma->network->rail_count; i++) {
+        rdma->pins_max = xyz_min(rdma->pins_max, rdma->network->rails[i].keys);
+    }
     rdma->part.open_region = open_region;
     rdma->part.close_region = close_region;
 }

@@ -11,6 +11,9 @@
 
 #define LEAST_STRIPE (128 * XYZ_KIB)
 #define STRIPES_PER_TRANSFER 16
+#define LONG_PIECES 4 /* under way to one peer, for which the budget has room; or as many bytes */
+#define SHORT_PIECES 32
+#define UNCOPIED_BYTES_AT_200 (12 * XYZ_KIB) /* Gb/s; copies hold a faster port back sooner */
 #define KERNEL_MICROSECONDS \
     100 /* between looks of a sleeping rank, since the module wakes nobody */
 
@@ -22,7 +25,7 @@ typedef struct {
     xyz_path_t *path; /* NULL if the module moves it */
     size_t offset;    /* into the transfer */
     size_t length;
-    xyz_pin_t *pin;
+    xyz_pin_t *pin; /* NULL if the transfer has one */
     xyz_id_t lease; /* the owner's id for the key, if it is a leased one */
     uint32_t remote_key;
     xyz_stop_t stop; /* once it has been posted as a write */
@@ -53,6 +56,7 @@ static void end_piece(xyz_endpoint_t *endpoint, piece_t *piece, bool moved)
         }
         transfer->moved = xyz_min(transfer->moved, piece->offset);
     }
+    endpoint->piece_bytes -= piece->length;
     free(piece);
     endpoint->pieces--;
     endpoint->pieces_done += moved;
@@ -60,6 +64,7 @@ static void end_piece(xyz_endpoint_t *endpoint, piece_t *piece, bool moved)
         return;
     }
     xyz_counters_t *counters = &endpoint->flow.peer->engine->counters;
+    xyz_memory_unpin_transfer(xyz_rdma_of(endpoint->flow.peer->engine), transfer);
     *(transfer->by_kernel ? &counters->kernel_bytes : &counters->rdma_bytes) += transfer->moved;
     if (transfer->moved < transfer->length) {
         xyz_copy_start(transfer, transfer->moved);
@@ -68,19 +73,28 @@ static void end_piece(xyz_endpoint_t *endpoint, piece_t *piece, bool moved)
     }
 }
 
+static struct ibv_send_wr read_for(const piece_t *piece, struct ibv_sge *memory)
+{
+    const xyz_transfer_t *transfer = piece->transfer;
+    const xyz_pin_t *pin = piece->pin != NULL ? piece->pin : transfer->pin;
+    *memory =
+        (struct ibv_sge){(uintptr_t)transfer->local.base + piece->offset, (uint32_t)piece->length,
+                         xyz_pin_on(pin, piece->path->rail->index)->lkey};
+    return (struct ibv_send_wr){
+        .sg_list = memory,
+        .num_sge = 1,
+        .opcode = IBV_WR_RDMA_READ,
+        .wr.rdma = {transfer->remote.base + transfer->offset + piece->offset, piece->remote_key},
+        .qp_type.xrc.remote_srqn = piece->path->route.rail.srq};
+}
+
 static void post_requests(piece_t *piece, xyz_connection_t *connection)
 {
     const xyz_transfer_t *transfer = piece->transfer;
     const xyz_rail_t *rail = connection->rail;
-    uint64_t remote = transfer->remote.base + transfer->offset + piece->offset;
-    struct ibv_sge memory = {(uintptr_t)transfer->local.base + piece->offset,
-                             (uint32_t)piece->length, xyz_pin_on(piece->pin, rail->index)->lkey};
+    struct ibv_sge memory;
     struct ibv_sge scratch = {(uintptr_t)rail->scratch.memory, 1, rail->scratch.mr->lkey};
-    struct ibv_send_wr read = {.sg_list = &memory,
-                               .num_sge = 1,
-                               .opcode = IBV_WR_RDMA_READ,
-                               .wr.rdma = {remote, piece->remote_key},
-                               .qp_type.xrc.remote_srqn = piece->path->route.rail.srq};
+    struct ibv_send_wr read = read_for(piece, &memory);
     struct ibv_send_wr write = read;
 
     /* A write completes when the other card has it; reading a byte back proves it is in memory. */
@@ -106,6 +120,33 @@ static xyz_resume_t give_up_later(piece_t *piece)
     return XYZ_SENT;
 }
 
+/* EFA completes a write once it is in memory. */
+static xyz_resume_t post_by_srd(xyz_waiter_t *waiter, xyz_peer_t *peer)
+{
+    piece_t *piece = XYZ_OWNER(waiter, piece_t, waiter);
+    xyz_endpoint_t *endpoint = piece->endpoint;
+    xyz_rdma_t *rdma = xyz_rdma_of(peer->engine);
+    if (piece->path != xyz_endpoint_path(endpoint) || endpoint->flow.closed) {
+        return give_up_later(piece);
+    }
+    if (!xyz_endpoint_attach(endpoint) || endpoint->flow.ops->room(&endpoint->flow) == 0) {
+        return XYZ_LANE_FULL;
+    }
+    if (endpoint->state != XYZ_DATAGRAMS) {
+        return give_up_later(piece);
+    }
+    struct ibv_sge memory;
+    struct ibv_send_wr request = read_for(piece, &memory);
+    request.opcode = piece->transfer->is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+    xyz_ud_qp_post_rdma(&endpoint->rail->datagrams, endpoint->destination->ah, endpoint->qp,
+                        &request, &piece->posted);
+    peer->engine->counters.work_requests++;
+    peer->engine->counters.signalled_requests++;
+    rdma->srd_pieces++;
+    xyz_schedule(peer->engine, &rdma->chore);
+    return XYZ_SENT;
+}
+
 /* A piece waits only for the lane's own connection, and only while that is being made. */
 static xyz_resume_t post_piece(xyz_waiter_t *waiter, xyz_peer_t *peer)
 {
@@ -114,7 +155,7 @@ static xyz_resume_t post_piece(xyz_waiter_t *waiter, xyz_peer_t *peer)
     xyz_endpoint_t *endpoint = piece->endpoint;
     xyz_connection_t *connection = xyz_path_connection(piece->path);
     if (connection == NULL && (piece->path != xyz_endpoint_path(endpoint) ||
-                               endpoint->transport == XYZ_TRANSPORT_UD || endpoint->flow.closed)) {
+                               !xyz_endpoint_wants_connection(endpoint) || endpoint->flow.closed)) {
         return give_up_later(piece);
     }
     if (connection == NULL || xyz_endpoint_is_blocked(endpoint) ||
@@ -150,12 +191,16 @@ static void use_key(xyz_endpoint_t *endpoint, piece_t *piece, uint32_t remote_ke
 {
     xyz_transfer_t *transfer = piece->transfer;
     piece->remote_key = remote_key;
-    if (piece->path != NULL) {
-        piece->pin = xyz_memory_pin(xyz_rdma_of(endpoint->flow.peer->engine),
-                                    piece->path->rail->index, transfer->local.base + piece->offset,
-                                    piece->length, transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
+    xyz_rdma_t *rdma = xyz_rdma_of(endpoint->flow.peer->engine);
+    bool is_pinned =
+        transfer->by_kernel ||
+        xyz_memory_pin_transfer(rdma, transfer, piece->path->rail->index, piece->offset == 0);
+    if (!is_pinned) {
+        piece->pin =
+            xyz_memory_pin(rdma, piece->path->rail->index, transfer->local.base + piece->offset,
+                           piece->length, transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
     }
-    if (transfer->by_kernel || piece->pin != NULL) {
+    if (is_pinned || piece->pin != NULL) {
         xyz_lane_enqueue(transfer->peer, &piece->waiter);
     } else {
         end_piece(endpoint, piece, false);
@@ -166,13 +211,17 @@ static void use_key(xyz_endpoint_t *endpoint, piece_t *piece, uint32_t remote_ke
 static bool plan_piece(piece_t *piece)
 {
     const xyz_transfer_t *transfer = piece->transfer;
-    xyz_path_t *paths[XYZ_RAILS];
+    xyz_path_t *paths[XYZ_STRIPES];
     size_t count = transfer->by_kernel ? 0 : xyz_stripes(piece->endpoint, paths);
     size_t most = transfer->by_kernel ? xyz_endpoint_kernel_piece(piece->endpoint)
                   : count != 0        ? piece->endpoint->piece
                                       : 0;
     if (count > 1) {
         most = xyz_min(most, xyz_max(transfer->length / STRIPES_PER_TRANSFER, LEAST_STRIPE));
+    }
+    for (size_t i = 0; i < count; i++) {
+        most = xyz_min(most, (size_t)1 << xyz_min(paths[i]->rail->address->longest,
+                                                  paths[i]->route.rail.longest));
     }
     piece->length = xyz_min(transfer->length - transfer->issued, most != 0 ? most : SIZE_MAX);
     piece->path = count != 0 ? xyz_stripe_for(paths, count, piece->length) : NULL;
@@ -192,7 +241,11 @@ static void start_piece(xyz_endpoint_t *endpoint, xyz_transfer_t *transfer)
         .endpoint = endpoint,
         .offset = transfer->issued};
     bool can_move = plan_piece(piece);
+    if (piece->path != NULL && piece->path->plan.connected == 0) {
+        piece->waiter.resume = post_by_srd;
+    }
     transfer->issued += piece->length;
+    endpoint->piece_bytes += piece->length;
     transfer->pieces++;
     endpoint->pieces++;
     if (!wants_pieces(transfer)) {
@@ -217,9 +270,22 @@ static void start_piece(xyz_endpoint_t *endpoint, xyz_transfer_t *transfer)
 
 static void start_pieces(xyz_endpoint_t *endpoint)
 {
-    while (endpoint->pieces < XYZ_ENDPOINT_PIECES && endpoint->transfers.first != NULL) {
+    while (endpoint->transfers.first != NULL &&
+           (endpoint->pieces < LONG_PIECES ||
+            (endpoint->pieces < SHORT_PIECES &&
+             endpoint->piece_bytes <= (LONG_PIECES - 1) * endpoint->piece))) {
         start_piece(endpoint, XYZ_OWNER(endpoint->transfers.first, xyz_transfer_t, waiter.node));
     }
+}
+
+static bool card_can_move(xyz_endpoint_t *endpoint, bool is_put)
+{
+    if (endpoint->transport != XYZ_TRANSPORT_SRD) {
+        return xyz_endpoint_wants_connection(endpoint);
+    }
+    const xyz_path_t *path = xyz_endpoint_path(endpoint);
+    return !is_put ||
+           !((path->rail->address->flags | path->route.rail.flags) & XYZ_RAIL_LACKS_WRITES);
 }
 
 static bool start(xyz_transfer_t *transfer)
@@ -230,16 +296,17 @@ static bool start(xyz_transfer_t *transfer)
     }
     xyz_endpoint_t *endpoint = xyz_endpoint_wake(peer);
     xyz_flow_activate(&endpoint->flow);
-    bool is_connected = endpoint->transport != XYZ_TRANSPORT_UD;
+    bool by_card = card_can_move(endpoint, transfer->is_put);
 
     /* With a key of the card's, as windows have, nothing is needed of a target that is computing.
      */
     bool has_own_key =
-        is_connected && (transfer->remote.flags & (XYZ_HANDLE_KERNEL - XYZ_HANDLE_KEYED)) != 0;
+        by_card && (transfer->remote.flags & (XYZ_HANDLE_KERNEL - XYZ_HANDLE_KEYED)) != 0;
     transfer->by_kernel = !has_own_key && xyz_endpoint_kernel_piece(endpoint) != 0;
-    if (!transfer->by_kernel && !is_connected) {
+    if (!transfer->by_kernel && !by_card) {
         return false;
     }
+    transfer->pin = NULL;
     transfer->issued = 0;
     transfer->pieces = 0;
     transfer->moved = transfer->length;
@@ -248,7 +315,21 @@ static bool start(xyz_transfer_t *transfer)
     return true;
 }
 
-const xyz_mover_t xyz_rdma_mover = {.start = start};
+/* Only a helper thread lets the send finish while its receiver computes, as an eager one would. */
+static bool prefers(xyz_peer_t *peer, const xyz_buffer_t *buffer)
+{
+    const xyz_endpoint_t *endpoint = xyz_endpoint_if_awake(peer);
+    if (buffer->length < XYZ_RDMA_FROM || endpoint == NULL || endpoint->state != XYZ_CONNECTED ||
+        !endpoint->has_helper) {
+        return false;
+    }
+    const xyz_path_t *path = &endpoint->paths[endpoint->path];
+    size_t gigabits = xyz_route_speed(endpoint->all->network->address, &path->route) / 2;
+    return gigabits * buffer->length > UNCOPIED_BYTES_AT_200 * 200 && xyz_path_can_rdma(path) &&
+           xyz_memory_is_reused(xyz_rdma_of(peer->engine), buffer->base);
+}
+
+const xyz_mover_t xyz_rdma_mover = {.start = start, .prefers = prefers};
 
 static void piece_finished(xyz_posted_rdma_t *posted, bool has_moved)
 {
@@ -258,7 +339,25 @@ static void piece_finished(xyz_posted_rdma_t *posted, bool has_moved)
     start_pieces(endpoint);
 }
 
-/* It keeps itself scheduled while the module has transfers of ours. */
+/* A write that nobody has refused might yet land on newer data, and SRD has no connection to stop.
+ */
+static unsigned finish_srd_pieces(xyz_rdma_t *rdma, xyz_ud_qp_t *ud)
+{
+    unsigned count = 0;
+    xyz_ud_qp_reap(ud);
+    for (; ud->finished.first != NULL; count++) {
+        piece_t *piece = XYZ_OWNER(xyz_queue_pop(&ud->finished), piece_t, posted.node);
+        enum ibv_wc_status status = piece->posted.status;
+        if (piece->transfer->is_put && status == IBV_WC_RESP_TIMEOUT_ERR) {
+            xyz_endpoint_lose(piece->endpoint, "connection broken", ibv_wc_status_str(status));
+        }
+        rdma->srd_pieces--;
+        piece_finished(&piece->posted, status == IBV_WC_SUCCESS);
+    }
+    return count;
+}
+
+/* It keeps itself scheduled while the module or an SRD queue pair has pieces of ours. */
 static unsigned finish_pieces(xyz_chore_t *chore)
 {
     xyz_rdma_t *rdma = XYZ_OWNER(chore, xyz_rdma_t, chore);
@@ -276,7 +375,11 @@ static unsigned finish_pieces(xyz_chore_t *chore)
         }
         piece_finished(&piece->posted, error == 0);
     }
-    if (kernel->posted != kernel->seen) {
+    for (unsigned i = 0; rdma->srd_pieces != 0 && i < rdma->network->rail_count; i++) {
+        xyz_ud_qp_t *ud = &rdma->network->rails[i].datagrams;
+        count += ud->is_srd ? finish_srd_pieces(rdma, ud) : 0;
+    }
+    if (kernel->posted != kernel->seen || rdma->srd_pieces != 0) {
         xyz_schedule(rdma->part.engine, chore);
     }
     return count;

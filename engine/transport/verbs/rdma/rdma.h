@@ -6,7 +6,8 @@
 #include "engine/transport/verbs/endpoint/endpoint.h"
 #include "engine/transport/verbs/rdma/kernel.h"
 
-#define XYZ_ENDPOINT_PIECES 4                 /* RDMA operations in flight to one peer */
+#define XYZ_STRIPES (2 * XYZ_RAILS) /* with twins */
+#define XYZ_SEEN_BITS 32768
 #define XYZ_RDMA_FROM (XYZ_FLOW_FRAGMENT + 1) /* one packet is cheaper than pinning */
 
 /* If a region's handle has no key, its owner leases one for each piece of a transfer. */
@@ -44,7 +45,11 @@ typedef struct {
     unsigned pin_rail; /* the one that a new pin is wanted for */
     size_t pinned_bytes;
     size_t pinned_count;
-    size_t region_bytes; /* pinned for as long as their regions are open */
+    size_t region_bytes; /* pinned for as long as their regions or transfers last */
+    size_t pins_max;
+    uint8_t seen[XYZ_SEEN_BITS / 8]; /* by a hash of their address: buffers that were sent lately */
+    unsigned seen_count;
+    unsigned srd_pieces; /* posted */
 
     xyz_queue_t failed; /* pieces that were found unable to start */
     xyz_chore_t chore;  /* ends those, and reads the module's completions */
@@ -63,7 +68,8 @@ typedef struct {
     uint32_t xrc_target; /* or 0 */
     uint8_t here;
     uint8_t there;
-    uint16_t is_set;
+    uint8_t is_twin;
+    uint8_t is_set;
 } xyz_stop_t;
 XYZ_WIRE_SIZE(xyz_stop_t, 12);
 
@@ -89,6 +95,15 @@ xyz_pin_t *xyz_memory_pin(xyz_rdma_t *rdma, unsigned rail, void *base, size_t le
                           unsigned access);
 void xyz_memory_unpin(xyz_rdma_t *rdma, xyz_pin_t *pin);
 
+/* Pins all of a transfer's own buffer at the first call, if the budget has room; later calls add
+ * rails. False if its pieces must be pinned one by one. */
+bool xyz_memory_pin_transfer(xyz_rdma_t *rdma, xyz_transfer_t *transfer, unsigned rail,
+                             bool is_first);
+void xyz_memory_unpin_transfer(xyz_rdma_t *rdma, xyz_transfer_t *transfer);
+
+/* Whether the buffer was asked about before, and would stay pinned. */
+bool xyz_memory_is_reused(xyz_rdma_t *rdma, const void *base);
+
 static inline const struct ibv_mr *xyz_pin_on(const xyz_pin_t *pin, unsigned rail)
 {
     return pin->rails[rail];
@@ -103,7 +118,8 @@ bool xyz_endpoint_kernel_lease(xyz_endpoint_t *endpoint, void *base, size_t leng
                                uint64_t *handle, uint32_t *key);
 
 /* stripe.c. The paths that RDMA may take now, one for each pair of ports; calls for more. */
-size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_RAILS]);
+size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_STRIPES]);
+bool xyz_path_can_rdma(const xyz_path_t *path);
 xyz_path_t *xyz_stripe_for(xyz_path_t *const *paths, size_t count, size_t length);
 
 #endif

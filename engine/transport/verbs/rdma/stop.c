@@ -4,8 +4,9 @@
 
 xyz_stop_t xyz_stop_for(const xyz_path_t *path, const xyz_connection_t *connection)
 {
-    return (xyz_stop_t){connection->epoch, connection->is_xrc ? connection->remote_qp : 0,
-                        path->route.there, path->route.here, true};
+    return (xyz_stop_t){connection->epoch,   connection->is_xrc ? connection->remote_qp : 0,
+                        path->route.there,   path->route.here,
+                        path->route.is_twin, true};
 }
 
 void xyz_rdma_on_stop(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
@@ -19,7 +20,8 @@ void xyz_rdma_on_stop(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
     }
     xyz_endpoint_path(endpoint);
     XYZ_EACH_PATH (path, endpoint) {
-        if (path->route.here != stop.here || path->route.there != stop.there) {
+        if (path->route.here != stop.here || path->route.there != stop.there ||
+            path->route.is_twin != stop.is_twin) {
             continue;
         }
         /* The handle is left for the closing of the device, as in request.c. */

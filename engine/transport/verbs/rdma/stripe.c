@@ -1,10 +1,11 @@
 /* Spreading RDMA over the rails that two ranks have in common, by their speed. */
 #include "engine/transport/verbs/rdma/rdma.h"
 
-/* A bit for each of the path's two ports. */
+/* A bit for each of the path's two ports. Twins have bits of their own. */
 static unsigned ports_of(const xyz_path_t *path)
 {
-    return 1U << path->rail->index | 1U << (XYZ_RAILS + path->route.gid.rail);
+    return (1U << path->rail->index | 1U << (XYZ_RAILS + path->route.gid.rail))
+           << (path->route.is_twin ? 2 * XYZ_RAILS : 0);
 }
 
 static bool is_software(const xyz_path_t *path)
@@ -12,9 +13,15 @@ static bool is_software(const xyz_path_t *path)
     return path->route.rail.software || path->rail->port.software;
 }
 
-static bool can_rdma(const xyz_path_t *path)
+static unsigned speed_of(const xyz_path_t *path)
 {
-    return path->plan.connected != 0 && path->route.rail.reads != 0 && path->rail->reads != 0;
+    return (unsigned)xyz_max(xyz_min(path->route.rail.speed, path->rail->address->speed), 1);
+}
+
+bool xyz_path_can_rdma(const xyz_path_t *path)
+{
+    return (path->plan.connected != 0 || xyz_path_datagrams(path) == XYZ_TRANSPORT_SRD) &&
+           path->route.rail.reads != 0 && path->rail->reads != 0;
 }
 
 /* Returns whether the path still has a claim on its ports. */
@@ -33,20 +40,24 @@ static bool call(xyz_path_t *path, uint64_t now)
     return true;
 }
 
-size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_RAILS])
+size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_STRIPES])
 {
-    if (endpoint->transport == XYZ_TRANSPORT_UD || !can_rdma(xyz_endpoint_path(endpoint)) ||
-        endpoint->piece == 0) {
+    if (endpoint->transport == XYZ_TRANSPORT_UD ||
+        !xyz_path_can_rdma(xyz_endpoint_path(endpoint)) || endpoint->piece == 0) {
         return 0;
     }
     xyz_path_t *end = endpoint->paths + endpoint->path_count;
     size_t count = 1;
     paths[0] = &endpoint->paths[endpoint->path];
     unsigned taken = ports_of(paths[0]);
-    for (int is_calling = 0; is_calling < 2 && endpoint->all->network->rail_count > count;
+    /* The lane takes the first connection that is ready, so its own must come first. */
+    for (int is_calling = 0;
+         is_calling < 2 && endpoint->path_count > count && endpoint->state == XYZ_CONNECTED;
          is_calling++) {
         for (xyz_path_t *path = endpoint->paths; path < end; path++) {
-            if ((taken & ports_of(path)) != 0 || !can_rdma(path) ||
+            if ((taken & ports_of(path)) != 0 || path->plan.connected == 0 ||
+                !xyz_path_can_rdma(path) || path->rail->outage != NULL ||
+                xyz_is_much_slower(speed_of(path), speed_of(paths[0])) ||
                 is_software(path) != is_software(paths[0])) {
                 continue;
             }
@@ -63,7 +74,7 @@ size_t xyz_stripes(xyz_endpoint_t *endpoint, xyz_path_t *paths[XYZ_RAILS])
 
 static uint64_t time_for(const xyz_path_t *path, size_t length)
 {
-    return 1024 * length / xyz_max(xyz_min(path->route.rail.speed, path->rail->address->speed), 1);
+    return 1024 * length / speed_of(path);
 }
 
 /* The one that would be done first. Loads are kept relative to that, so a newcomer starts level. */

@@ -99,6 +99,8 @@ struct xyz_flow {
     uint16_t patience;      /* before the oldest packet is sent again */
     uint16_t waited;
     uint32_t resends;
+    bool card_resends;      /* so a packet is late, not lost, unless the card has given one up */
+    uint32_t doubted_until; /* `next`, when it last had */
 };
 
 /* `pool` holds `buffers` of XYZ_PACKET_BUFFER. */
@@ -208,6 +210,11 @@ static inline bool xyz_flow_should_spill(const xyz_flow_t *flow)
 static inline unsigned xyz_flow_unacked(const xyz_flow_t *flow)
 {
     return flow->next - flow->acked;
+}
+
+static inline bool xyz_flow_may_have_lost(const xyz_flow_t *flow)
+{
+    return !flow->card_resends || flow->doubted_until - flow->acked - 1 < xyz_flow_unacked(flow);
 }
 
 static inline bool xyz_flow_is_blocked(const xyz_flow_t *flow)

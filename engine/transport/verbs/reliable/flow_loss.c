@@ -71,7 +71,8 @@ void xyz_flow_take_early_bits(xyz_flow_t *flow, const xyz_packet_t *packet, uint
     xyz_flow_take_ack(flow, packet);
     flow->limit = (uint32_t)xyz_min(flow->limit + (acked != 0), XYZ_FLOW_WINDOW);
     measure(flow);
-    for (kept = xyz_kept_of(flow->kept.first); is_posted(flow, kept);
+    for (kept = xyz_kept_of(flow->kept.first);
+         is_posted(flow, kept) && xyz_flow_may_have_lost(flow);
          kept = xyz_kept_of(kept->node.next)) {
         if (!kept->has_arrived && (int32_t)(flow->arrived_stamp - kept->stamp) >= OVERTAKEN_BY &&
             !resend(flow, kept)) {
@@ -92,7 +93,7 @@ void xyz_flow_resend_oldest(xyz_flow_t *flow)
 void xyz_flow_tick_losses(xyz_flow_t *flow)
 {
     xyz_kept_t *oldest = xyz_kept_of(flow->kept.first);
-    if (!is_posted(flow, oldest)) {
+    if (!is_posted(flow, oldest) || !xyz_flow_may_have_lost(flow)) {
         return;
     }
     flow->timed_ticks += flow->timed_ticks != 0;

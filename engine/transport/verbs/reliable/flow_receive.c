@@ -39,7 +39,7 @@ XYZ_RARE static void take_early(xyz_flow_t *flow)
         take(flow, &kept->packet, kept->length);
         free(kept);
     }
-    flow->ack_now = true;
+    flow->ack_now |= !flow->card_resends;
 }
 
 /* False if it is held already. */
@@ -62,7 +62,8 @@ static bool hold(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length, ui
     return true;
 }
 
-/* Either way the sender is told at once: of a gap, or of an acknowledgement that it has missed. */
+/* The sender is told at once of an acknowledgement that it has missed, and of a gap that its card
+ * will not close. */
 XYZ_RARE static void take_out_of_turn(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
     uint32_t ahead = xyz_ahead(packet->sequence, flow->expected);
@@ -72,8 +73,9 @@ XYZ_RARE static void take_out_of_turn(xyz_flow_t *flow, const xyz_packet_t *pack
     if (ahead >= XYZ_FLOW_WINDOW || !hold(flow, packet, length, ahead)) {
         flow->flows->engine->counters.dropped_packets++;
         flow->repeats++;
+        flow->ack_now = true;
     }
-    flow->ack_now = true;
+    flow->ack_now |= !flow->card_resends;
 }
 
 void xyz_flow_hear_goodbye(xyz_flow_t *flow)
