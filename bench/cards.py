@@ -9,10 +9,11 @@ import shlex
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import contenders
 from bench import SETS, label
+from prediction import SPEEDS, predict
 from ratios import ratio_of
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
@@ -59,12 +60,23 @@ class Report:
         return text
 
 
-def transports_of(report: Report, host: str) -> set[str]:
+def ports_of(report: Report, host: str) -> list[dict[str, Any]]:
     text = report.mpirun([host], 1, INFO, "--json")[1]
     print(f"Ports and findings of {host}:\n{text}", file=report.file)
     found = re.search(r'\{"xyz_info".*', text)
-    ports = json.loads(found[0])["ports"] if found else []
+    return list(json.loads(found[0])["ports"]) if found else []
+
+
+def transports_of(ports: list[dict[str, Any]]) -> set[str]:
     return {name for port in ports for name in port["transports"].split(",") if name}
+
+
+def modelled_as(ports: list[dict[str, Any]]) -> str:
+    """The nearest that the model has, like 2x200."""
+    used = {port["port"].partition(",")[0]: port["gbps"] for port in ports if port["use"] != "no"}
+    fastest = max(used.values())
+    rails = sum(4 * gbps > fastest for gbps in used.values())
+    return f"{max(rails, 1)}x{min(SPEEDS, key=lambda speed: abs(speed - fastest))}"
 
 
 def check(report: Report, hosts: list[str], transports: list[str]) -> None:
@@ -76,7 +88,7 @@ def check(report: Report, hosts: list[str], transports: list[str]) -> None:
             report.step(f"every byte over {name} on {transport}", hosts, 2, *words, *CHECKS.split())
 
 
-def measure(report: Report, hosts: list[str], rounds: int) -> None:
+def measure(report: Report, hosts: list[str], rounds: int, ports: str) -> None:
     """Launches take turns. The peer is whatever this Open MPI chooses by itself."""
     everyone: dict[str, list[str]] = {**CHOICES, "stock": []}
     figures = [f"{kind} {size}" for kind, size in SETS["grid"]]
@@ -91,12 +103,14 @@ def measure(report: Report, hosts: list[str], rounds: int) -> None:
                 return
             times[name].append(list(map(float, re.findall(r"^ns (\S+)", text, re.MULTILINE))))
     report.say(f"\nTime per message between {' and '.join(hosts)}, against Open MPI's own choice")
+    report.say(f"The last column is modelled, for xyz's engine on {ports} Gb/s")
+    modelled = [predict(BUILD / "objects/model", kind, ports, size) for kind, size in SETS["grid"]]
     for name in CHOICES:
         for i, figure in enumerate(SETS["grid"]):
             p = ratio_of("stock", [(a[i], b[i]) for a, b in zip(times[name], times["stock"])])
             report.say(
                 f"{name}  {label(figure):16}{p.time:12.0f} ns{p.peer_time:12.0f} ns  "
-                f"{p.ratio:5.2f}  {p.low:4.2f}-{p.high:4.2f}"
+                f"{p.ratio:5.2f}  {p.low:4.2f}-{p.high:4.2f}{modelled[i]:12.0f} ns modelled"
             )
 
 
@@ -122,11 +136,12 @@ def main() -> None:
         report.say(f"xyz {commit.strip()} under {version}")
         report.step("the hosts start programs", hosts, 1, "uname", "-nrm")
         if not report.failures:
-            offered = set.intersection(*(transports_of(report, host) for host in hosts))
+            ports = [ports_of(report, host) for host in hosts]
+            offered = set.intersection(*map(transports_of, ports))
             report.step("every pair of hosts has a path", hosts, 1, INFO, "--check")
         if not report.failures:
             check(report, hosts, ["auto", *(f"shm,{name}" for name in sorted(offered))])
-            measure(report, hosts[:2], options.pairs)
+            measure(report, hosts[:2], options.pairs, modelled_as(ports[0]))
         report.say(f"\n{report.failures} failed")
     print(f"The report is {options.output}. It names your hosts and their addresses.")
     raise SystemExit(report.failures != 0)

@@ -1,5 +1,6 @@
 """Counts the instructions of an 8-byte MPI_Send, and of an MPI_Recv whose message has arrived, over
-the RDMA device and leaving out the verbs library. Also what a stream asks of the device."""
+the RDMA device and leaving out the verbs library. With --soft, also the work requests and the
+copies of a streamed message."""
 
 import argparse
 import json
@@ -13,8 +14,10 @@ import contenders
 from contenders import ENVIRONMENT, Contender
 
 ROUNDS = 512  # as in instructions.c
-STREAMED = 160 * 64
+STREAMED = 40 * 64
+SIZES = [8, 4096, 32768, 262144]
 VERBS = re.compile(r"libibverbs|-rdmav\d+\.so|libmlx\d|libefa|libsoft")
+DEVICE = re.compile(r"libsoft|tests/soft/")
 CALLGRIND = """[ "$OMPI_COMM_WORLD_RANK" != 0 ] || exec valgrind -q --tool=callgrind \
     --instr-atstart=no --collect-atstart=no --compress-strings=no --compress-pos=no \
     --separate-callers=1 --callgrind-out-file="$0" "$@"; exec "$@" """
@@ -48,26 +51,44 @@ def costs(dump: str) -> Counter[str]:
     return own
 
 
+def run(command: list[str], **settings: str) -> None:
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as fabric:
+        settings.update(LD_BIND_NOW="1", HWLOC_COMPONENTS="-x86", SOFT_FABRIC=fabric.name)
+        subprocess.run(
+            command,
+            env={"SOFT_CARDS": "cx7:needs_relaxed=0", **ENVIRONMENT, **settings},
+            check=True,
+        )
+
+
 def count(contender: Contender, program: Path) -> list[Counter[str]]:
     replies, dumps = program.with_name("replies"), program.with_name("dump")
     replies.write_bytes(bytes(64))
     command = [*contender.launch, "sh", "-c", CALLGRIND, str(dumps), str(program), str(replies)]
-    subprocess.run(
-        command, env={**ENVIRONMENT, "LD_BIND_NOW": "1", "HWLOC_COMPONENTS": "-x86"}, check=True
-    )
+    run(command, OMPI_MCA_btl_xyz_progress="off")  # or the helper would do part of it, uncounted
     return [costs(Path(f"{dumps}.{part}").read_text()) for part in (1, 2)]
 
 
-def show_stream(contender: Contender, program: Path) -> None:
-    command = [*contender.launch, "--mca", "btl_xyz_report", "json", str(program), "stream"]
-    output = subprocess.run(command, env=ENVIRONMENT, check=True, capture_output=True).stderr
-    reports = {each["rank"]: each for each in map(json.loads, re.findall(rb"\{.*\}", output))}
-    sender, receiver = reports[0], reports[1]
-    print(
-        f"{contender.name}, per streamed message: {sender['work_requests'] / STREAMED:.3f} doorbells "
-        f"and {sender['signalled_requests'] / STREAMED:.3f} send completions; "
-        f"{receiver['lone_acks'] / STREAMED:.3f} acknowledgements come back"
-    )
+def copied_in(profile: Path) -> int:
+    """By memcpy and its kin, under the stream and outside the device."""
+    document = json.loads(profile.read_text())
+    stacks = [
+        (" ".join(document["ftbl"][i] for i in each["fs"]), each["tb"]) for each in document["pps"]
+    ]
+    return sum(size for stack, size in stacks if "stream" in stack and not DEVICE.search(stack))
+
+
+def stream_costs(contender: Contender, program: Path, size: int) -> dict[str, float]:
+    """Per message, of both ranks together."""
+    with tempfile.TemporaryDirectory() as name:
+        dhat = f"valgrind -q --tool=dhat --mode=copy --num-callers=50 --fullpath-after= --dhat-out-file={name}/%p.json"
+        log = Path(name, "log")
+        run([*contender.launch, str(program), "stream", str(size)], SOFT_LOG=str(log))
+        run([*contender.launch, *dhat.split(), str(program), "stream", str(size)])
+        counts = [json.loads(line) for line in log.read_text().splitlines()]
+        totals = {key: sum(each[key] for each in counts) for key in ("requests", "signalled")}
+        totals["copied"] = sum(map(copied_in, Path(name).glob("*.json")))
+    return {key: total / STREAMED for key, total in totals.items()}
 
 
 def main() -> None:
@@ -75,12 +96,18 @@ def main() -> None:
     add = parser.add_argument
     add("--prefix", type=Path, help="where xyz is installed (default: a fresh build)")
     add("--only", default="", help="only the contenders whose names have this in them")
+    add("--peer", type=Path, action="append", default=[], help="another Open MPI, with its UCX")
+    add("--soft", type=Path, help="on the software device; give the path of libsoft.so")
     add("--profile", action="store_true", help="list the functions too")
     add("--output", type=Path, default=Path("build/bench"), help="folder for JSON")
     options = parser.parse_args()
 
-    everyone = [c for c in contenders.find(options.prefix, [], True) if options.only in c.name]
-    document = {}
+    everyone = [
+        c for c in contenders.find(options.prefix, options.peer, True) if options.only in c.name
+    ]
+    for each in everyone if options.soft else []:
+        each.launch += ["-x", f"LD_PRELOAD={options.soft.resolve()}"]
+    document: dict[str, dict[str, object]] = {}
     with tempfile.TemporaryDirectory() as folder:
         for each in everyone:
             program = contenders.compile_for(each, Path(folder), Path(__file__).with_suffix(".c"))
@@ -91,8 +118,12 @@ def main() -> None:
             for title, part in zip(("send", "receive"), parts if options.profile else []):
                 for function, cost in part.most_common(20):
                     print(f"  {title:8}{cost / ROUNDS:6.1f}  {function}")
-            if each.family == "xyz":
-                show_stream(each, program)
+            for size in SIZES if options.soft and not options.profile else []:
+                document[each.name][f"stream {size}"] = row = stream_costs(each, program, size)
+                print(
+                    f"  stream of {size:6} B: {row['requests']:5.2f} work requests, "
+                    f"{row['signalled']:5.2f} signalled, {row['copied']:7.0f} bytes copied"
+                )
     options.output.mkdir(parents=True, exist_ok=True)
     (options.output / "instructions.json").write_text(json.dumps(document, indent=1) + "\n")
 

@@ -26,7 +26,7 @@ def test_an_owner_of_cards_gets_a_report_on_each_transport_that_they_have():
     text = on_soft({"SOFT_CARDS": "e810"})
     passed = re.findall(r"^ok every byte over (\w+)/xyz on (\S+)", text, re.MULTILINE)
     assert passed == [(c, t) for c in ("btl", "mtl") for t in ("auto", "shm,rc", "shm,ud")]
-    assert len(re.findall(r"^.tl/xyz +(latency|stream) .* ns", text, re.MULTILINE)) == 32
+    assert len(re.findall(r"^.tl/xyz +(latency|stream) .* ns modelled", text, re.MULTILINE)) == 32
     assert "e810_0" in text and text.endswith("\n0 failed\n")
 
 

@@ -1,0 +1,13 @@
+"""One figure of the timed model."""
+
+import subprocess
+from pathlib import Path
+
+SPEEDS = [25, 50, 56, 100, 200, 400]
+
+
+def predict(program: Path, experiment: str, ports: str, number: int) -> float:
+    """In nanoseconds. `ports` is like 4x400."""
+    return float(
+        subprocess.check_output([str(program), experiment, *ports.split("x"), str(number)])
+    )
