@@ -10,6 +10,12 @@
 
 static char *slow_page;
 
+/* These faults come at a known place, where any call is safe. */
+static void on_fault(void (*handler)(int))
+{
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = handler}, NULL);
+}
+
 static void wait_then_allow(int number)
 {
     (void)number;
@@ -24,7 +30,7 @@ CHECK_ON_REQUEST(a_writers_page_fault_holds_up_nobody_else)
     if (rank == 2) {
         slow_page = map_fresh(NULL, 4096);
         mprotect(slow_page, 4096, PROT_NONE);
-        signal(SIGSEGV, wait_then_allow);
+        on_fault(wait_then_allow);
         MPI_Send(slow_page, sizeof(data), MPI_BYTE, 0, 1, WORLD);
         return;
     }
@@ -52,7 +58,7 @@ void die_in_a_send(MPI_Comm parent)
     mprotect(pages + 4096, 4096, PROT_NONE);
     MPI_Type_vector(512, 8, 16, MPI_BYTE, &type);
     MPI_Type_commit(&type);
-    signal(SIGSEGV, die);
+    on_fault(die);
     MPI_Send(pages, 1, type, 0, 0, parent);
 }
 

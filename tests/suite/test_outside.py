@@ -71,6 +71,12 @@ def test_outside_suites_pass_on(component, transport):
     all_end_as_expected(all_cases(), component, transports=transport)
 
 
+@on("soft", COMPONENTS, ["efa", "efa:srd_reads=0:srd_writes=0"], when=OLD and FULL)
+def test_outside_suites_pass_with_no_parameter_on(component, card, monkeypatch):
+    monkeypatch.setenv("SOFT_CARDS", card)
+    all_end_as_expected(all_cases(), component)
+
+
 @on("host soft", COMPONENTS, when=OLD and not FULL)
 @on("two-guests", ["mtl"], when=OLD)
 @on("guest", COMPONENTS if FULL else ["btl"], when=OLD)

@@ -10,6 +10,7 @@ FAULTS = {
     "srq": "sever=0.3",
     "rc": "sever=0.3",
     "xrc": "sever=0.3",
+    "srd": "sever=0.3",
 }
 SEEDS = range(4 if FULL else 1)
 
@@ -31,5 +32,13 @@ def test_a_random_program_is_right(component, seed):
 @on("soft", COMPONENTS, FAULTS, SEEDS)
 def test_a_random_program_is_right_despite_faults(component, transport, seed):
     env = {"SOFT_FAULTS": f"seed={seed},{FAULTS[transport]}"}
-    reports = play(component, seed, env, transports=f"shm,{transport}")
+    if transport == "srd":
+        reports = play(component, seed, {**env, "SOFT_CARDS": "efa"})
+    else:
+        reports = play(component, seed, env, transports=f"shm,{transport}")
     assert sum(report["resent_packets"] for report in reports) > 0
+
+
+@on("soft", COMPONENTS, SEEDS)
+def test_a_random_program_is_right_on_an_efa_with_no_rdma(component, seed):
+    play(component, seed, {"SOFT_CARDS": "efa:srd_reads=0:srd_writes=0"})

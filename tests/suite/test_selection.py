@@ -74,7 +74,7 @@ def test_the_manual_lists_every_key_of_the_report():
 @on(
     "host",
     [
-        ("btl", "transports", "shm,sqr", "list of shm, srq, rc, xrc and ud"),
+        ("btl", "transports", "shm,sqr", "list of shm, srq, rc, xrc, ud and srd"),
         ("mtl", "eager_limit", "12q", "from 256 to 64k"),
         ("btl", "if_include", "10.0.0.0/33", "subnets"),
         ("mtl", "report", "%s%n$(id)", "none, text or json"),

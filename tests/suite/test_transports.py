@@ -13,7 +13,7 @@ def all_checks(component, ranks=4, env=None, **parameters):
 
 
 def peers(report):
-    counts = {name: report[f"{name}_peers"] for name in ("srq", "rc", "xrc", "ud")}
+    counts = {name: report[f"{name}_peers"] for name in ("srq", "rc", "xrc", "ud", "srd")}
     return {name: count for name, count in counts.items() if count}
 
 
@@ -43,13 +43,23 @@ def test_all_checks_pass_on(component, transport):
         ("bnxt", "bnxt", "srq"),
         ("cx3", "cx3", "srq"),
         ("e810", "bnxt", "rc"),
-    ],
+        ("cx7", "cx7", "srq"),
+        ("efa", "efa", "srd"),
+    ]
+    + [("mana", "mana", "rc"), ("opa", "opa", "srq")] * FULL,
 )
 def test_all_checks_pass_with_no_parameter_between(component, case):
     first, second, transport = case
     for report in all_checks(component, env={"SOFT_CARDS_0": first, "SOFT_CARDS_1": second}):
         assert peers(report) == {transport: 2} and report["rdma_bytes"] > 0
         assert report["choices"].startswith(f"{transport} for 2: ")
+
+
+@on("soft", COMPONENTS, ["srd_reads=0:srd_writes=0"] + ["srd_writes=0"] * FULL)
+def test_all_checks_pass_on_an_efa_with(component, limits):
+    for report in all_checks(component, env={"SOFT_CARDS": f"efa:{limits}"}):
+        assert peers(report) == {"srd": 2} and report["srd_bytes"] > 0
+        assert (report["rdma_bytes"] > 0) == ("reads" not in limits)
 
 
 @on("soft", COMPONENTS, ["rendezvous=copy", "single_copy=off", "max_qps=0", "max_rails=1"])
@@ -82,12 +92,13 @@ def test_all_checks_pass_while_connections_break_on(component, transport):
 @on("soft", [("xrc", 0, 7, 0)] + [("srq", 56, 0, 0), ("ud", 0, 0, 1)] * FULL)
 def test_sixty_four_ranks_on_eight_nodes_have_these_queue_pairs(case):
     transport, *expected = case
-    _, counts = counted("mtl", "all_reach_all", 64, nodes=8, transports=f"shm,{transport}")
-    for count in counts:  # one datagram queue pair is the control one
-        assert [count["rc"], count["xrc_sends"], count["ud"] - 1] == expected
-    for node in range(8):
-        targets = sum(count["xrc_targets"] for count in counts if count["node"] == node)
-        assert targets == (56 if transport == "xrc" else 0)
+    reports, counts = counted("mtl", "all_reach_all", 64, nodes=8, transports=f"shm,{transport}")
+    assert all(report["queue_pairs"] == sum(expected[:2]) for report in reports)
+    # On two CPUs a rank may not run for so long that its node's XRC connection is replaced.
+    replaced = sum(report["broken_connections"] for report in reports) * (transport == "xrc")
+    assert all([count["rc"], count["ud"] - 1] == expected[::2] for count in counts)
+    for key in "xrc_sends", "xrc_targets":
+        assert 0 <= sum(count[key] for count in counts) - 64 * expected[1] <= replaced
 
 
 @on("soft", [("cx3", "xrc"), ("bnxt", "ud"), ("cx3:broken_xrc=1", "ud")])
@@ -164,7 +175,7 @@ def test_a_slow_receiver_holds_back_senders_when_its_queue_runs_dry(transport):
 @on("soft")
 def test_retry_exceeded_comes_with_both_ports_and_the_likely_causes():
     words = [*launcher("mtl", path_timeout=1), CHECKS, "messages"]
-    env = {"SOFT_CARDS": "cx3", "SOFT_CARDS_1": "cx3:real_mtu=1024", "SOFT_FAULTS": "sever=1e-9"}
+    env = {"SOFT_CARDS": "cx3", "SOFT_CARDS_1": "cx3:real_mtu=200", "SOFT_FAULTS": "sever=1e-9"}
     message = the_one_message(run(*words, env=env, fails=True))
     assert all(
         part in message for part in ("soft0", "soft1", "There: cx3_0:1, GID 0", "smaller MTU")
