@@ -78,15 +78,21 @@ XYZ_INLINE mca_mtl_xyz_destination_t *mca_mtl_xyz_destination(const ompi_communi
 }
 
 /* Sends a short message to a recent destination at once. False if it needs a request. */
+XYZ_INLINE bool mca_mtl_xyz_send_locked(const ompi_communicator_t *comm, int dest, int tag,
+                                        xyz_buffer_t buffer, mca_pml_base_send_mode_t mode)
+{
+    const mca_mtl_xyz_destination_t *known = mca_mtl_xyz_destination(comm, dest);
+    return XYZ_LIKELY(mode != MCA_PML_BASE_SEND_SYNCHRONOUS && known->comm == comm &&
+                      known->dest == dest) &&
+           xyz_tagged_send_fast(known->peer, (xyz_envelope_t){known->origin, tag}, buffer);
+}
+
 XYZ_INLINE bool mca_mtl_xyz_send_fast(const ompi_communicator_t *comm, int dest, int tag,
                                       xyz_buffer_t buffer, mca_pml_base_send_mode_t mode)
 {
     xyz_engine_t *engine = mca_mtl_xyz.engine;
-    const mca_mtl_xyz_destination_t *known = mca_mtl_xyz_destination(comm, dest);
     xyz_lock(engine);
-    bool gone = mode != MCA_PML_BASE_SEND_SYNCHRONOUS && known->comm == comm &&
-                known->dest == dest &&
-                xyz_tagged_send_fast(known->peer, (xyz_envelope_t){known->origin, tag}, buffer);
+    bool gone = mca_mtl_xyz_send_locked(comm, dest, tag, buffer, mode);
     xyz_unlock(engine);
     return gone;
 }

@@ -35,15 +35,37 @@ XYZ_INLINE xyz_buffer_t plain_buffer(const void *data, size_t count, const ompi_
                           .length = count * type->super.size};
 }
 
-static int send_blocking_fast(const void *data, size_t count, ompi_datatype_t *datatype, int dest,
-                              int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
+XYZ_NOINLINE static int send_blocking(const void *data, size_t count, ompi_datatype_t *datatype,
+                                      int dest, int tag, mca_pml_base_send_mode_t mode,
+                                      ompi_communicator_t *comm)
 {
-    if (XYZ_LIKELY(
-            is_plain(datatype, count) &&
-            mca_mtl_xyz_send_fast(comm, dest, tag, plain_buffer(data, count, datatype), mode))) {
+    if (is_plain(datatype, count) &&
+        mca_mtl_xyz_send_fast(comm, dest, tag, plain_buffer(data, count, datatype), mode)) {
         return OMPI_SUCCESS;
     }
     return cm.pml_send(data, count, datatype, dest, tag, mode, comm);
+}
+
+static int send_blocking_fast(const void *data, size_t count, ompi_datatype_t *datatype, int dest,
+                              int tag, mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
+{
+    if (XYZ_UNLIKELY(!(datatype->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS)) ||
+        !xyz_try_lock_alone(mca_mtl_xyz.engine)) {
+        return send_blocking(data, count, datatype, dest, tag, mode, comm);
+    }
+    /* Storing these costs less than the registers that would keep them. */
+    const void *volatile kept_data = data;
+    ompi_datatype_t *volatile kept_type = datatype;
+    volatile size_t kept_count = count;
+    volatile int kept_dest = dest, kept_tag = tag;
+    volatile mca_pml_base_send_mode_t kept_mode = mode;
+    if (XYZ_LIKELY(
+            mca_mtl_xyz_send_locked(comm, dest, tag, plain_buffer(data, count, datatype), mode))) {
+        xyz_unlock(mca_mtl_xyz.engine);
+        return OMPI_SUCCESS;
+    }
+    xyz_unlock(mca_mtl_xyz.engine);
+    return cm.pml_send(kept_data, kept_count, kept_type, kept_dest, kept_tag, kept_mode, comm);
 }
 
 static int send_request_fast(const void *data, size_t count, ompi_datatype_t *datatype, int dest,
@@ -189,12 +211,8 @@ XYZ_INLINE void prepare_blocking(xyz_receive_t *receive, void *data, size_t coun
     receive->buffer = plain_buffer(data, count, datatype);
 }
 
-XYZ_INLINE int finish_blocking(xyz_engine_t *engine, const xyz_receive_t *receive,
-                               ompi_status_public_t *status)
+XYZ_INLINE int finish_blocking(const xyz_receive_t *receive, ompi_status_public_t *status)
 {
-    if (!receive->is_done) {
-        xyz_engine_progress(engine);
-    }
     if (!receive->is_done) {
         wait_alone(receive);
     }
@@ -219,8 +237,12 @@ static int receive_blocking_fast(void *data, size_t count, ompi_datatype_t *data
     prepare_blocking(&receive, data, count, datatype);
     xyz_lock(engine);
     xyz_tagged_receive(engine, &receive, xyz_envelope(mca_common_xyz_context(comm), source, tag));
-    xyz_unlock_only(engine);
-    return finish_blocking(engine, &receive, status);
+    if (atomic_load_explicit(&receive.is_done, memory_order_relaxed)) {
+        xyz_unlock_only(engine);
+    } else {
+        xyz_engine_progress_and_unlock(engine);
+    }
+    return finish_blocking(&receive, status);
 }
 
 /* cm's probes find the message in the end; until one has come, polling the engine is quicker. */
@@ -258,7 +280,7 @@ static int receive_matched_fast(void *data, size_t count, ompi_datatype_t *datat
     xyz_receive_t receive;
     prepare_blocking(&receive, data, count, datatype);
     mca_mtl_xyz_receive_message(&receive, message);
-    return finish_blocking(mca_mtl_xyz.engine, &receive, status);
+    return finish_blocking(&receive, status);
 }
 
 /* Whatever wraps cm, such as pml/monitoring, must see every call; and only a convertor knows a

@@ -26,14 +26,14 @@ static inline void xyz_copy_long(char *to, const char *from, size_t length)
 /* For at most XYZ_COPY_SHORT bytes: makes no call, and takes NULL at 0. */
 XYZ_INLINE void xyz_copy_short(void *to, const void *from, size_t length)
 {
-    if (length > 16) {
+    if (XYZ_LIKELY(length - 8 <= 8)) {
+        xyz_copy_ends(to, from, length, 8);
+    } else if (length > 16) {
         if (length > 32) {
             xyz_copy_ends(to, from, length, 32);
         } else {
             xyz_copy_ends(to, from, length, 16);
         }
-    } else if (length >= 8) {
-        xyz_copy_ends(to, from, length, 8);
     } else if (length >= 4) {
         xyz_copy_ends(to, from, length, 4);
     } else if (length >= 2) {

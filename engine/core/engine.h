@@ -62,6 +62,8 @@ struct xyz_engine {
     xyz_queue_t errands;
     size_t errand_bytes;
     size_t awaited; /* the sum of the peers' */
+    /* As peer->send with less work, for a head of one word and at most XYZ_COPY_SHORT bytes. */
+    bool (*send_word)(xyz_peer_t *peer, uint64_t head, const void *data, size_t length);
     xyz_part_t *first_polled;
     xyz_part_t *first_part;
     xyz_part_t *parts[XYZ_PARTS]; /* NULL for one that is not running */
@@ -109,6 +111,21 @@ XYZ_INLINE bool xyz_try_lock(xyz_engine_t *engine)
     }
     if (XYZ_UNLIKELY(atomic_load(&engine->helper_wants))) {
         xyz_wait_for_helper(engine);
+    }
+    return true;
+}
+
+/* For a fast path that can afford no call: fails also among threads, or if the helper wants it. */
+XYZ_INLINE bool xyz_try_lock_alone(xyz_engine_t *engine)
+{
+    if (XYZ_UNLIKELY(*engine->host.threads)) {
+        return false;
+    }
+    atomic_store_explicit(&engine->locked, true, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (XYZ_UNLIKELY(atomic_load(&engine->helper_wants))) {
+        atomic_store_explicit(&engine->locked, false, memory_order_release);
+        return false;
     }
     return true;
 }

@@ -20,6 +20,7 @@ struct xyz_peer {
     bool has_left : 1;      /* it has finalized: its lane drops messages, which is no error */
     bool has_ended : 1;     /* it is lost: its lane drops messages, and operations on it fail */
     bool is_settled : 1;    /* the parts have been told so */
+    bool takes_words : 1;   /* its lane offers engine->send_word just now */
     uint8_t open_regions;   /* that it may read; a hint, which may wrap */
     uint16_t fragment;      /* the body size at which a stream moves best on the lane */
     uint32_t awaited;       /* operations that need it to make progress */

@@ -83,6 +83,7 @@ void xyz_peer_end(xyz_peer_t *peer)
         XYZ_LOG(engine, XYZ_LOG_PEERS, "rank %s has ended", xyz_peer_text(peer, rank));
         peer->has_ended = true;
         peer->send = drop_message;
+        peer->takes_words = false;
         engine->end_peers.run = settle_ended_peers;
         xyz_schedule(engine, &engine->end_peers);
     }
@@ -94,6 +95,7 @@ void xyz_peer_note_leaving(xyz_peer_t *peer)
     XYZ_LOG(peer->engine, XYZ_LOG_PEERS, "rank %s has left", xyz_peer_text(peer, rank));
     peer->has_left = true;
     peer->send = drop_message;
+    peer->takes_words = false;
     peer->mover = NULL;
 }
 

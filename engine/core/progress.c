@@ -60,11 +60,8 @@ XYZ_INLINE unsigned poll_parts(xyz_engine_t *engine)
     return events;
 }
 
-XYZ_NOINLINE unsigned xyz_engine_progress(xyz_engine_t *engine)
+XYZ_INLINE unsigned progress_and_unlock(xyz_engine_t *engine)
 {
-    if (!xyz_try_lock(engine)) {
-        return 0;
-    }
     atomic_store_explicit(&engine->has_polled, true, memory_order_relaxed);
     unsigned events = poll_parts(engine);
     if (engine->completions.first != NULL) {
@@ -73,6 +70,16 @@ XYZ_NOINLINE unsigned xyz_engine_progress(xyz_engine_t *engine)
     }
     xyz_unlock_only(engine);
     return events;
+}
+
+XYZ_NOINLINE unsigned xyz_engine_progress(xyz_engine_t *engine)
+{
+    return xyz_try_lock(engine) ? progress_and_unlock(engine) : 0;
+}
+
+XYZ_NOINLINE void xyz_engine_progress_and_unlock(xyz_engine_t *engine)
+{
+    progress_and_unlock(engine);
 }
 
 static void hold(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)

@@ -8,6 +8,9 @@
 /* Both levels. Call it unlocked. Returns how many things happened. */
 unsigned xyz_engine_progress(xyz_engine_t *engine);
 
+/* The same, for a caller that has the lock. */
+void xyz_engine_progress_and_unlock(xyz_engine_t *engine);
+
 /* The lower level alone, under xyz_helper_try_lock. The host's messages are held, in order, for the
  * next xyz_engine_progress; past unexpected_limit of them, it cannot. */
 bool xyz_engine_can_serve(const xyz_engine_t *engine);

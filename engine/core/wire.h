@@ -31,6 +31,7 @@ typedef enum {
 #define XYZ_KINDS_PER_PART 16
 #define XYZ_FIRST_KIND(part) (XYZ_HOST_KINDS + XYZ_KINDS_PER_PART * (part))
 #define XYZ_KINDS XYZ_FIRST_KIND(XYZ_PARTS)
+#define XYZ_KIND_WORD (XYZ_FIRST_KIND(XYZ_PART_TAGGED) + 1) /* of what engine->send_word sends */
 
 enum {
     XYZ_TRANSPORT_SHM = 1 << 0,

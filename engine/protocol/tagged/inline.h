@@ -4,29 +4,34 @@
 
 #include "engine/protocol/tagged/state.h"
 
+XYZ_INLINE bool xyz_tagged_send_whole(xyz_peer_t *peer, xyz_envelope_t envelope,
+                                      xyz_buffer_t buffer)
+{
+    if (XYZ_UNLIKELY(!xyz_fits_short_head(envelope))) {
+        xyz_eager_head_t head = xyz_head(envelope, buffer.length, 0);
+        return peer->send(peer,
+                          &(xyz_message_t){XYZ_KIND_EAGER, (uint32_t)xyz_eager_head_length(false),
+                                           &head, buffer});
+    }
+    if (peer->takes_words && buffer.length <= XYZ_COPY_SHORT && buffer.layout == NULL) {
+        return peer->engine->send_word(peer, xyz_short_head(envelope), buffer.base, buffer.length);
+    }
+    uint64_t head = xyz_short_head(envelope);
+    return peer->send(peer, &(xyz_message_t){XYZ_KIND_EAGER_SHORT, sizeof(head), &head, buffer});
+}
+
 /* Sends a short message in standard mode at once, with no request, or returns false. The
  * peer must have had xyz_tagged_send before. */
 XYZ_INLINE bool xyz_tagged_send_fast(xyz_peer_t *peer, xyz_envelope_t envelope, xyz_buffer_t buffer)
 {
-    const xyz_tagged_peer_t *state = xyz_tagged_state(peer);
-    if (XYZ_UNLIKELY(!XYZ_FAST_PATHS || buffer.length >= state->at_once ||
-                     buffer.length + XYZ_EAGER_OVERHEAD > state->credit || state->is_full ||
-                     state->sends.first != NULL)) {
+    xyz_tagged_peer_t *state = xyz_tagged_state(peer);
+    size_t cost = buffer.length + XYZ_EAGER_OVERHEAD;
+    if (XYZ_UNLIKELY(!XYZ_FAST_PATHS || buffer.length >= state->at_once || cost > state->credit ||
+                     state->is_full || state->sends.first != NULL || peer->backlog.first != NULL ||
+                     !xyz_tagged_send_whole(peer, envelope, buffer))) {
         return false;
     }
-    xyz_eager_head_t head;
-    xyz_message_t message = {XYZ_KIND_EAGER_SHORT, sizeof(uint64_t), &head, buffer};
-    if (XYZ_LIKELY(xyz_fits_short_head(envelope))) {
-        head.origin = xyz_short_head(envelope);
-    } else {
-        head = xyz_head(envelope, buffer.length, 0);
-        message.kind = XYZ_KIND_EAGER;
-        message.head_length = (uint32_t)xyz_eager_head_length(false);
-    }
-    if (XYZ_UNLIKELY(!xyz_lane_try(peer, &message))) {
-        return false;
-    }
-    xyz_tagged_state(peer)->credit -= message.body.length + XYZ_EAGER_OVERHEAD;
+    state->credit -= cost;
     return true;
 }
 

@@ -90,28 +90,50 @@ XYZ_INLINE void completed(xyz_verbs_t *verbs, xyz_rail_t *rail, const struct ibv
     }
 }
 
-XYZ_INLINE unsigned poll_rail(xyz_verbs_t *verbs, xyz_rail_t *rail, bool is_traced)
+XYZ_NOINLINE static unsigned completed_all(xyz_verbs_t *verbs, xyz_rail_t *rail,
+                                           const struct ibv_wc *completions, int count)
 {
-    struct ibv_wc completions[POLL_BATCH];
-    uint64_t times[POLL_BATCH];
-    bool is_timed = is_traced && rail->timed_cq != NULL;
-    int count = is_timed ? xyz_rail_poll_timed(rail, POLL_BATCH, completions, times)
-                         : ibv_poll_cq(rail->cq, POLL_BATCH, completions);
     if (XYZ_UNLIKELY(count < 0)) {
         xyz_endpoints_fail_rail(&verbs->endpoints, rail, "its completion queue cannot be read");
         return 0;
     }
     for (int i = 0; i < count; i++) {
-        if (is_traced) {
-            xyz_trace_completion(verbs->endpoints.part.engine->trace, is_timed ? times[i] : 0,
-                                 (completions[i].wr_id & XYZ_WORK_MASK) != XYZ_WORK_RECEIVE);
-        }
         completed(verbs, rail, &completions[i]);
     }
-    if (is_traced) {
-        xyz_trace_completion(verbs->endpoints.part.engine->trace, 0, false);
-    }
     return (unsigned)count;
+}
+
+static unsigned poll_rail_traced(xyz_verbs_t *verbs, xyz_rail_t *rail)
+{
+    struct ibv_wc completions[POLL_BATCH];
+    uint64_t times[POLL_BATCH];
+    bool is_timed = rail->timed_cq != NULL;
+    int count = is_timed ? xyz_rail_poll_timed(rail, POLL_BATCH, completions, times)
+                         : ibv_poll_cq(rail->cq, POLL_BATCH, completions);
+    if (count < 0) {
+        return completed_all(verbs, rail, completions, count);
+    }
+    for (int i = 0; i < count; i++) {
+        xyz_trace_completion(verbs->endpoints.part.engine->trace, is_timed ? times[i] : 0,
+                             (completions[i].wr_id & XYZ_WORK_MASK) != XYZ_WORK_RECEIVE);
+        completed_all(verbs, rail, &completions[i], 1);
+    }
+    xyz_trace_completion(verbs->endpoints.part.engine->trace, 0, false);
+    return (unsigned)count;
+}
+
+XYZ_INLINE unsigned poll_rail(xyz_verbs_t *verbs, xyz_rail_t *rail, bool is_traced)
+{
+    if (is_traced) {
+        return poll_rail_traced(verbs, rail);
+    }
+    struct ibv_wc completions[POLL_BATCH];
+    int count = ibv_poll_cq(rail->cq, POLL_BATCH, completions);
+    if (count == 1) { /* as a rank that waits finds it */
+        completed(verbs, rail, completions);
+        return 1;
+    }
+    return count == 0 ? 0 : completed_all(verbs, rail, completions, count);
 }
 
 /* Reads every rail, also those that nobody has used: a datagram comes unannounced. */
@@ -196,7 +218,7 @@ XYZ_RARE static void take_notices(xyz_verbs_t *verbs)
     }
 }
 
-XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, bool is_traced)
+XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, unsigned rail_count, bool is_traced)
 {
     xyz_network_t *network = &verbs->network;
     unsigned events = 0;
@@ -206,7 +228,7 @@ XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, bool is_traced)
     }
     /* A job that stays on its node does not pay for polling the card. */
     xyz_rail_t *rail = network->rails;
-    for (unsigned left = network->rail_count; left != 0; left--, rail++) {
+    for (unsigned left = rail_count; left != 0; left--, rail++) {
         if (atomic_load_explicit(&rail->is_used, memory_order_relaxed) && !rail->has_failed) {
             events += poll_rail(verbs, rail, is_traced);
         }
@@ -217,12 +239,17 @@ XYZ_INLINE unsigned poll_used(xyz_verbs_t *verbs, bool is_traced)
 
 unsigned xyz_verbs_poll(xyz_part_t *part)
 {
-    return poll_used(xyz_verbs_of(part), false);
+    return poll_used(xyz_verbs_of(part), xyz_verbs_of(part)->network.rail_count, false);
+}
+
+unsigned xyz_verbs_poll_one_rail(xyz_part_t *part)
+{
+    return poll_used(xyz_verbs_of(part), 1, false);
 }
 
 unsigned xyz_verbs_poll_traced(xyz_part_t *part)
 {
-    return poll_used(xyz_verbs_of(part), true);
+    return poll_used(xyz_verbs_of(part), xyz_verbs_of(part)->network.rail_count, true);
 }
 
 unsigned xyz_verbs_patience(xyz_part_t *part)

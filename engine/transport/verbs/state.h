@@ -22,6 +22,7 @@ static inline xyz_verbs_t *xyz_verbs_of(xyz_part_t *part)
 
 /* poll.c */
 unsigned xyz_verbs_poll(xyz_part_t *part);
+unsigned xyz_verbs_poll_one_rail(xyz_part_t *part);
 unsigned xyz_verbs_poll_traced(xyz_part_t *part);
 unsigned xyz_verbs_patience(xyz_part_t *part);
 void xyz_verbs_arm(xyz_part_t *part);

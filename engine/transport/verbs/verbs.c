@@ -53,27 +53,34 @@ static void close_part(xyz_part_t *part)
 static void open_endpoints(xyz_verbs_t *verbs, xyz_engine_t *engine)
 {
     xyz_endpoints_t *all = &verbs->endpoints;
-    *all = (xyz_endpoints_t){
-        .part = {.reach = reach,
-                 .poll = engine->trace != NULL ? xyz_verbs_poll_traced : xyz_verbs_poll,
-                 .nudge = xyz_endpoints_nudge,
-                 .arm = xyz_verbs_arm,
-                 .patience = xyz_verbs_patience,
-                 .join = join,
-                 .flushed = xyz_endpoint_is_flushed,
-                 .end_peer = xyz_endpoint_end_peer,
-                 .release_peer = xyz_endpoint_release_peer,
-                 .describe = xyz_endpoint_describe,
-                 .recount = xyz_endpoint_recount,
-                 .drained = xyz_endpoints_are_drained,
-                 .close = close_part},
-        .network = &verbs->network,
-        .slots = {.engine = engine,
-                  .service = &verbs->service,
-                  .flows = &all->flows,
-                  .tell = xyz_endpoint_on_connection},
-        .seek_lane = xyz_watch_seek_lane,
-        .now = xyz_milliseconds()};
+    *all = (xyz_endpoints_t){.part = {.reach = reach,
+                                      .poll = engine->trace != NULL ? xyz_verbs_poll_traced
+                                              : verbs->network.rail_count == 1
+                                                  ? xyz_verbs_poll_one_rail
+                                                  : xyz_verbs_poll,
+                                      .nudge = xyz_endpoints_nudge,
+                                      .arm = xyz_verbs_arm,
+                                      .patience = xyz_verbs_patience,
+                                      .join = join,
+                                      .flushed = xyz_endpoint_is_flushed,
+                                      .end_peer = xyz_endpoint_end_peer,
+                                      .release_peer = xyz_endpoint_release_peer,
+                                      .describe = xyz_endpoint_describe,
+                                      .recount = xyz_endpoint_recount,
+                                      .drained = xyz_endpoints_are_drained,
+                                      .close = close_part},
+                             .network = &verbs->network,
+                             .slots = {.engine = engine,
+                                       .service = &verbs->service,
+                                       .flows = &all->flows,
+                                       .tell = xyz_endpoint_on_connection},
+                             .seek_lane = xyz_watch_seek_lane,
+                             .now = xyz_milliseconds()};
+    all->word_request = (struct ibv_send_wr){.sg_list = &all->word_memory,
+                                             .num_sge = 1,
+                                             .opcode = IBV_WR_SEND,
+                                             .send_flags = IBV_SEND_INLINE};
+    engine->send_word = xyz_connected_send_word_fast;
     xyz_flows_open(&all->flows, engine, xyz_watch_tick, verbs->network.send_pool.memory,
                    verbs->network.budget.send_buffers);
     xyz_engine_add(engine, XYZ_PART_VERBS, &all->part, NULL, 0);

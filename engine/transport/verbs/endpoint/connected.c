@@ -83,6 +83,59 @@ bool xyz_connected_send_fast(xyz_peer_t *peer, xyz_message_t *message)
     return true;
 }
 
+XYZ_RARE static void break_refusing(xyz_endpoint_t *endpoint)
+{
+    xyz_slots_break(&endpoint->all->slots, endpoint->connection, XYZ_REFUSED_REQUEST);
+}
+
+XYZ_NOINLINE static bool send_word(xyz_peer_t *peer, uint64_t head, const void *data, size_t length)
+{
+    xyz_message_t message = {XYZ_KIND_WORD, sizeof(head), &head, xyz_plain((void *)data, length)};
+    return xyz_connected_send_fast(peer, &message);
+}
+
+/* It passes on every packet that asks for an acknowledgement or a completion. */
+bool xyz_connected_send_word_fast(xyz_peer_t *peer, uint64_t head, const void *data, size_t length)
+{
+    xyz_endpoint_t *endpoint = peer->state[XYZ_PART_VERBS];
+    xyz_flow_t *flow = &endpoint->flow;
+    xyz_endpoints_t *all = endpoint->all;
+    xyz_connection_t *connection = endpoint->connection;
+    uint32_t posted = connection->posted + 1;
+    if (XYZ_UNLIKELY(!flow->is_plain) || XYZ_UNLIKELY(!flow->is_active) ||
+        XYZ_UNLIKELY(flow->unposted != NULL) ||
+        XYZ_UNLIKELY(2 * xyz_flow_unacked(flow) + 2 >= flow->limit) ||
+        XYZ_UNLIKELY(all->flows.free_count < 2 * XYZ_FLOW_WINDOW) ||
+        XYZ_UNLIKELY(posted - connection->signalled >= connection->rail->signal_every) ||
+        XYZ_UNLIKELY(posted - connection->completed > connection->rail->depth)) {
+        return send_word(peer, head, data, length);
+    }
+    endpoint->last_posted = connection->posted = posted;
+    peer->engine->counters.work_requests++;
+    *flow->bytes += sizeof(head) + length;
+
+    xyz_kept_t *kept = all->flows.free_buffers[--all->flows.free_count];
+    all->word_memory.addr = (uintptr_t)&kept->packet;
+    all->word_memory.length = kept->length =
+        (uint16_t)(sizeof(xyz_packet_t) + sizeof(head) + length);
+    kept->in_pool = true;
+    memcpy(kept + 1, &head, sizeof(head));
+    xyz_copy_short((char *)(kept + 1) + sizeof(head), data, length);
+    xyz_packet_t header = xyz_flow_header(flow, XYZ_KIND_WORD, XYZ_PACKET_DATA);
+    memcpy(&kept->packet, &header, sizeof(header));
+    xyz_queue_push(&flow->kept, &kept->node);
+    flow->pooled++;
+    flow->next++;
+
+    struct ibv_send_wr *refused;
+    all->word_request.wr_id = (uintptr_t)connection + XYZ_WORK_SEND;
+    all->word_request.qp_type.xrc.remote_srqn = endpoint->srq;
+    if (XYZ_UNLIKELY(ibv_post_send(connection->qp, &all->word_request, &refused) != 0)) {
+        break_refusing(endpoint);
+    }
+    return true;
+}
+
 static bool post_copy(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
     xyz_endpoint_t *endpoint = xyz_endpoint_of(flow);

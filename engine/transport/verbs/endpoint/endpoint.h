@@ -118,6 +118,8 @@ struct xyz_endpoints {
     /* Called when there is something to send and no lane. */
     void (*seek_lane)(xyz_endpoint_t *endpoint);
     xyz_endpoint_t *last_sender;
+    struct ibv_send_wr word_request; /* filled in as far as all such packets are alike */
+    struct ibv_sge word_memory;
     unsigned polls;
     unsigned reclaimed_at;   /* `polls`, when send buffers were last looked for */
     bool owes_acks;          /* for which a connection had no room */
@@ -247,8 +249,10 @@ bool xyz_endpoint_attach(xyz_endpoint_t *endpoint);
 void xyz_endpoint_detach(xyz_endpoint_t *endpoint, const char *cause);
 
 /* connected.c: the lane on a connection */
+#define XYZ_WORD_PACKET_MAX (sizeof(xyz_packet_t) + sizeof(uint64_t) + XYZ_COPY_SHORT)
 extern const xyz_flow_ops_t xyz_connected_ops;
 bool xyz_connected_send_fast(xyz_peer_t *peer, xyz_message_t *message);
+bool xyz_connected_send_word_fast(xyz_peer_t *peer, uint64_t head, const void *data, size_t length);
 void xyz_connected_completed(xyz_endpoints_t *all, const struct ibv_wc *completion);
 
 /* Whether the card is done with all of the endpoint's packets. If not, asks to be told when it is.

@@ -88,6 +88,8 @@ void xyz_slots_bury(xyz_slots_t *slots, uint64_t now);
 
 void xyz_slots_close(xyz_slots_t *slots);
 
+#define XYZ_REFUSED_REQUEST "the device refuses a work request"
+
 XYZ_INLINE void xyz_slots_post(xyz_slots_t *slots, xyz_connection_t *connection,
                                struct ibv_send_wr *request)
 {
@@ -101,7 +103,7 @@ XYZ_INLINE void xyz_slots_post(xyz_slots_t *slots, xyz_connection_t *connection,
         }
     } while ((each = each->next) != NULL);
     if (XYZ_UNLIKELY(ibv_post_send(connection->qp, request, &each) != 0)) {
-        xyz_slots_break(slots, connection, "the device refuses a work request");
+        xyz_slots_break(slots, connection, XYZ_REFUSED_REQUEST);
     }
 }
 

@@ -82,6 +82,8 @@ static void choose_ops(xyz_endpoint_t *endpoint)
     }
     if (!endpoint->is_for_acks && !flow->peer->has_ended && !flow->peer->has_left) {
         flow->peer->send = send;
+        flow->peer->takes_words = XYZ_FAST_PATHS && endpoint->state == XYZ_CONNECTED &&
+                                  endpoint->connection->rail->inline_max >= XYZ_WORD_PACKET_MAX;
     }
 }
 

@@ -61,14 +61,9 @@ XYZ_INLINE const xyz_kept_t *xyz_flow_keep_in_pool(xyz_flow_t *flow, xyz_message
     return kept;
 }
 
-/* Lets go of the packets before `ack`. A caller that knows them to be in the pool is spared a call.
- */
-XYZ_INLINE void xyz_flow_release(xyz_flow_t *flow, uint32_t ack, bool are_pooled)
+/* Lets go of the oldest packets. A caller that knows them to be in the pool is spared a call. */
+XYZ_INLINE void xyz_flow_release_count(xyz_flow_t *flow, uint32_t count, bool are_pooled)
 {
-    uint32_t count = xyz_ahead(ack, flow->acked);
-    if (count == 0 || count > xyz_flow_unacked(flow)) {
-        return;
-    }
     if (flow->asked - flow->acked < count) {
         flow->asked = flow->acked + count;
     }
@@ -86,6 +81,15 @@ XYZ_INLINE void xyz_flow_release(xyz_flow_t *flow, uint32_t ack, bool are_pooled
             flow->unposted = xyz_kept_of(kept->node.next);
         }
         free(kept);
+    }
+}
+
+/* Lets go of the packets before `ack`, unless it is an old one. */
+XYZ_INLINE void xyz_flow_release(xyz_flow_t *flow, uint32_t ack, bool are_pooled)
+{
+    uint32_t count = xyz_ahead(ack, flow->acked);
+    if (count != 0 && count <= xyz_flow_unacked(flow)) {
+        xyz_flow_release_count(flow, count, are_pooled);
     }
 }
 

@@ -148,6 +148,20 @@ XYZ_NOINLINE void xyz_flow_receive(xyz_flow_t *flow, const xyz_packet_t *packet,
     }
 }
 
+XYZ_INLINE void take_plain(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
+{
+    flow->expected++;
+    flow->quiet_ticks = 0;
+    xyz_lane_deliver(flow->peer, packet->kind, packet + 1, length - sizeof(*packet));
+}
+
+XYZ_NOINLINE static void release_and_take(xyz_flow_t *flow, const xyz_packet_t *packet,
+                                          size_t length)
+{
+    xyz_flow_release(flow, packet->ack, true);
+    take_plain(flow, packet, length);
+}
+
 /* What most packets are: a whole message, in its turn, on a flow with nothing else to see to. */
 void xyz_flow_receive_fast(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
@@ -158,10 +172,14 @@ void xyz_flow_receive_fast(xyz_flow_t *flow, const xyz_packet_t *packet, size_t 
         xyz_flow_receive(flow, packet, length);
         return;
     }
-    xyz_flow_release(flow, packet->ack, true);
-    flow->expected++;
-    flow->quiet_ticks = 0;
-    xyz_lane_deliver(flow->peer, packet->kind, packet + 1, length - sizeof(*packet));
+    uint32_t answered = xyz_ahead(packet->ack, flow->acked);
+    if (answered == 1 && flow->pooled != 0) { /* a reply, for which the loop is spared */
+        xyz_flow_release_count(flow, 1, true);
+    } else if (answered != 0) {
+        release_and_take(flow, packet, length);
+        return;
+    }
+    take_plain(flow, packet, length);
 }
 
 uint64_t xyz_flow_early_bits(const xyz_flow_t *flow)
