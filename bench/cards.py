@@ -74,7 +74,7 @@ def transports_of(ports: list[dict[str, Any]]) -> set[str]:
 def modelled_as(ports: list[dict[str, Any]]) -> str:
     """The nearest that the model has, like 2x200."""
     used = {port["port"].partition(",")[0]: port["gbps"] for port in ports if port["use"] != "no"}
-    fastest = max(used.values())
+    fastest: float = max(used.values())
     rails = sum(4 * gbps > fastest for gbps in used.values())
     return f"{max(rails, 1)}x{min(SPEEDS, key=lambda speed: abs(speed - fastest))}"
 

@@ -1,9 +1,6 @@
 /* Joining a communicator's group, and trying it. All ranks come to the same result. */
 #include "coll_xyz.h"
 
-#include "engine/base/system.h"
-#include "engine/core/log.h"
-
 /* A switch takes a while to learn of a member, so the wait for a probe doubles. */
 #define FIRST_WAIT_MS 10
 #define PROBES 7

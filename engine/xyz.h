@@ -9,6 +9,7 @@
 #include "engine/core/atomic.h"
 #include "engine/core/describe.h"
 #include "engine/core/helper.h"
+#include "engine/core/log.h"
 #include "engine/core/progress.h"
 #include "engine/core/sleep.h"
 #include "engine/core/transfer.h"
