@@ -1,5 +1,7 @@
 #include "cluster.h"
 
+#include "engine/transport/verbs/endpoint/endpoint.h"
+
 #include <ftw.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -203,11 +205,28 @@ void settle_sends(void)
     }
 }
 
-void exchange(size_t length)
+void exchange_on_any_lane(size_t length)
 {
     post_message(0, 1, length);
     post_message(1, 0, length);
     settle();
+}
+
+static bool awaits_connection(unsigned rank, unsigned other)
+{
+    const xyz_peer_t *peer =
+        xyz_map_get(&world.engines[rank]->peers, world.engines[other]->host.name);
+    const xyz_endpoint_t *endpoint = peer != NULL ? xyz_endpoint_if_awake(peer) : NULL;
+    return endpoint != NULL && endpoint->state == XYZ_DATAGRAMS &&
+           xyz_endpoint_wants_connection(endpoint);
+}
+
+void exchange(size_t length)
+{
+    exchange_on_any_lane(length);
+    for (int i = 0; i < 2000 && (awaits_connection(0, 1) || awaits_connection(1, 0)); i++) {
+        pass_time(1);
+    }
 }
 
 void pass_time(unsigned milliseconds)

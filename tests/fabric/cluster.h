@@ -32,8 +32,9 @@ extern unsigned failures; /* sends and receives that ended with their peer */
 /* Each makes progress on all engines, and fails the test if that goes on for a minute. */
 void step(void);
 void settle(void);
-void settle_sends(void);      /* whose last packets may still be lost */
-void exchange(size_t length); /* between ranks 0 and 1 */
+void settle_sends(void);                  /* whose last packets may still be lost */
+void exchange_on_any_lane(size_t length); /* between ranks 0 and 1 */
+void exchange(size_t length); /* and gives their connection time to replace the first datagrams */
 void pass_time(unsigned milliseconds);
 void finalize(unsigned rank);
 

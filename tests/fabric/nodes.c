@@ -10,7 +10,7 @@
 static void connect_by_rdma(void)
 {
     for (uint64_t before = counters(0)->rdma_bytes; counters(0)->rdma_bytes == before;) {
-        exchange(XYZ_MIB);
+        exchange_on_any_lane(XYZ_MIB);
     }
 }
 
@@ -41,7 +41,7 @@ TEST(a_near_management_port_carries_nothing)
     world.distance = NULL;
     unsetenv("SOFT_SYSFS");
     for (int i = 0; i < 10; i++) {
-        exchange(4 * XYZ_MIB);
+        exchange_on_any_lane(4 * XYZ_MIB);
         pass_time(5);
     }
     assert_non_null(strstr(world.addresses[0].port_text, "all_1:1"));
@@ -68,11 +68,12 @@ TEST(a_first_message_does_not_wait_for_the_firmware)
 {
     cluster_open("01", "bnxt", "bnxt", NULL);
     soft_stall_firmware(true);
-    exchange(1000);
+    post_message(0, 1, 1000);
+    settle();
     assert_true(soft_counts(0).rc == 0 && counters(0)->ud_bytes >= 1000);
     soft_stall_firmware(false);
     while (counters(0)->srq_bytes == 0) {
-        exchange(10);
+        exchange_on_any_lane(10);
     }
     assert_true(counters(0)->srq_peers == 1 && counters(0)->promotions == 0);
 }
@@ -154,11 +155,11 @@ TEST(a_fast_port_gets_a_second_connection_and_gives_it_back)
         cluster_open("01", "cx7", "cx7", lanes[i]);
         unsigned pairs = soft_counts(0).live_pairs;
         while (counters(0)->queue_pairs != 2) {
-            exchange(XYZ_MIB);
+            exchange_on_any_lane(XYZ_MIB);
         }
         soft_set_faults((soft_faults_t){.seed = i, .sever = 3});
         for (int round = 0; round < 20; round++) {
-            exchange(XYZ_MIB);
+            exchange_on_any_lane(XYZ_MIB);
         }
         soft_set_faults((soft_faults_t){0});
         finalize(1);
@@ -175,8 +176,8 @@ TEST(packets_get_shorter_until_they_pass_a_narrow_switch)
     for (size_t i = 0; i < XYZ_COUNT(lanes); i++) {
         cluster_open("01", "cx3", "cx3:real_mtu=2048", lanes[i]);
         soft_set_faults((soft_faults_t){.sever = 1e-9}); /* so that the card gives up at once */
-        exchange(20000);
-        exchange(XYZ_MIB);
+        exchange_on_any_lane(20000);
+        exchange_on_any_lane(XYZ_MIB);
         assert_non_null(xyz_choices_reason(&world.engines[0]->choices, "full MTU"));
         cluster_close(NULL);
     }
@@ -186,7 +187,7 @@ TEST(one_ranks_mtu_parameter_spares_both_the_search)
 {
     cluster_open("0", "cx3", "cx3:real_mtu=1024", "mtu 1024");
     cluster_start(1, 1, NULL);
-    exchange(20000);
+    exchange_on_any_lane(20000);
     connect_by_rdma();
     assert_int_equal(counters(0)->broken_connections + counters(1)->broken_connections, 0);
 }
@@ -260,14 +261,14 @@ TEST(a_port_event_moves_both_ends_at_once)
 {
     for (size_t i = 0; i < 2 * XYZ_COUNT(outages); i++) {
         cluster_open("01", "cx3,cx3", "cx3,cx3", i % 2 == 0 ? "transports srq" : "transports ud");
-        exchange(10);
+        exchange_on_any_lane(10);
         stop_clock(true);
         soft_port_event(1, 0, outages[i / 2].event);
         while (rail_of(0) != 1 || rail_of(1) != 1) {
             step();
         }
         stop_clock(false);
-        exchange(100000);
+        exchange_on_any_lane(100000);
         cluster_close(NULL);
     }
 }
@@ -276,7 +277,7 @@ TEST(a_port_event_is_named_when_no_path_is_left)
 {
     for (volatile size_t i = 0; i < XYZ_COUNT(outages); i++) {
         cluster_open("01", "cx3", "cx3", "path_timeout 1;transports ud");
-        exchange(10);
+        exchange_on_any_lane(10);
         world.is_computing[1] = true;
         soft_port_event(0, 0, outages[i].event);
         post_message(0, 1, 10);
@@ -344,7 +345,7 @@ TEST(a_rank_with_one_port_publishes_at_most_200_bytes)
 TEST(eight_bytes_take_32_on_a_connection)
 {
     cluster_open("01", "cx3", "cx3", "transports srq");
-    exchange(0);
+    exchange_on_any_lane(0);
     assert_true(
         xyz_tagged_send_fast(world_peer(0, 1), xyz_envelope(0, 0, 1), xyz_plain("8 bytes", 8)));
     assert_int_equal(soft_counts(0).longest_send, 32);
@@ -363,7 +364,7 @@ TEST(a_reused_buffer_is_not_copied_on_a_fast_port)
     static char out[LENGTH];
     static char in[LENGTH];
     cluster_open("01", "cx7", "cx7", "transports srq");
-    exchange(10);
+    exchange_on_any_lane(10);
     for (unsigned round = 0; round < ROUNDS; round++) {
         xyz_envelope_t envelope = xyz_envelope(1, 0, 0);
         xyz_send_t send = {.done.run = count_send,
@@ -400,7 +401,7 @@ TEST(what_cannot_be_cached_is_copied_unless_it_is_long_and_then_pinned_once)
 {
     cluster_open("01", "all,all", "all,all", "transports srq");
     while (soft_counts(0).bytes[1] < XYZ_MIB || soft_counts(1).bytes[1] < XYZ_MIB) {
-        exchange(XYZ_MIB);
+        exchange_on_any_lane(XYZ_MIB);
     }
     world.engines[0]->host.caches = caches_nothing;
     uint64_t before = counters(0)->registrations + counters(1)->registrations;
