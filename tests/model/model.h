@@ -45,9 +45,9 @@ typedef struct {
 
 typedef struct rank {
     unsigned number;
+    unsigned unfinished;
     xyz_engine_t *engine;
     actor_t *actor;
-    unsigned unfinished;
     xyz_queue_t pins;
 } rank_t;
 

@@ -100,7 +100,7 @@ void pause_for(rank_t *rank, double nanoseconds)
 
 void meet(rank_t *rank)
 {
-    static unsigned arrivals;
+    static volatile unsigned arrivals; /* the others come while this rank dozes */
     catch_up();
     unsigned full = (arrivals++ / ranks + 1) * ranks;
     for (unsigned i = 0; arrivals == full && i < ranks; i++) {

@@ -64,7 +64,8 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
     if (channel != NULL || ps != RDMA_PS_UDP) {
         return fail_with(ENOSYS);
     }
-    *id = calloc(1, sizeof(cm_id_t));
+    cm_id_t *made = calloc(1, sizeof(*made));
+    *id = (struct rdma_cm_id *)made;
     return *id != NULL ? 0 : -1;
 }
 
