@@ -4,6 +4,7 @@
  *
  * The peers are engines of a child process, 64 to a node. They come a node at a time and then
  * vanish with no goodbye, so the measured engine keeps all that it had for them. */
+#include "engine/transport/verbs/state.h"
 #include "engine/xyz.h"
 #include "tests/soft/control.h"
 
@@ -194,7 +195,10 @@ static void talk_to_node(run_t *run, unsigned job, unsigned first)
         if (exchanges[i].in != xyz_name(job, 1 + first + i)) {
             tell(NULL, &(xyz_problem_t){.topic = "a wrong message"});
         }
-        xyz_engine_flush(run->engine, exchanges[i].in);
+    }
+    /* An acknowledgement that came too late would break its connection, and free it. */
+    for (uint64_t end = xyz_milliseconds() + 30; xyz_milliseconds() < end;) {
+        xyz_engine_progress(run->engine);
     }
     board->finished = first + NODE_RANKS;
 }
@@ -207,6 +211,8 @@ static void measure(run_t *run, unsigned job)
     lookups = 0;
     run->engine = start(job, 0, job, run->peers + 1);
     run->start_time = xyz_nanoseconds() - before;
+    /* A peer that has vanished would not answer a suspicion, as a real one does. */
+    xyz_verbs_of(run->engine->parts[XYZ_PART_VERBS])->next_suspicion = UINT64_MAX;
     run->heap_at_start = heap_bytes() - heap;
     run->lookups_at_start = lookups;
     run->receives_at_start = soft_counts(job).receives;
