@@ -47,6 +47,7 @@ static void close_part(xyz_part_t *part)
     part->engine->host.unpin_all(part->engine->host.context);
     xyz_flows_close(&verbs->endpoints.flows);
     xyz_network_close(&verbs->network);
+    free(verbs->endpoints.history);
     free(verbs);
 }
 
@@ -74,6 +75,7 @@ static void open_endpoints(xyz_verbs_t *verbs, xyz_engine_t *engine)
                                        .service = &verbs->service,
                                        .flows = &all->flows,
                                        .tell = xyz_endpoint_on_connection},
+                             .history = xyz_alloc(engine, XYZ_HISTORY * sizeof(xyz_event_t)),
                              .seek_lane = xyz_watch_seek_lane,
                              .now = xyz_milliseconds()};
     all->word_request = (struct ibv_send_wr){.sg_list = &all->word_memory,

@@ -38,7 +38,7 @@ static bool needs_own_queue(const xyz_rail_t *rail, unsigned transport)
 static bool open_queue_pair(xyz_connection_t *connection, unsigned receives)
 {
     xyz_rail_t *rail = connection->rail;
-    if ((receives != 0 && !xyz_receive_pool_open(&connection->receive_pool, XYZ_POOL_OF_CONNECTION,
+    if ((receives != 0 && !xyz_receive_pool_open(connection->receive_pool, XYZ_POOL_OF_CONNECTION,
                                                  rail->pd, receives, XYZ_PACKET_SIZE)) ||
         (rail->inline_max < sizeof(xyz_packet_t) &&
          !xyz_pool_open(&connection->headers, rail->pd, XYZ_SEND_DEPTH * sizeof(xyz_packet_t),
@@ -47,9 +47,11 @@ static bool open_queue_pair(xyz_connection_t *connection, unsigned receives)
     }
     connection->qp = xyz_qp_create(rail, connection->is_xrc ? IBV_QPT_XRC_SEND : IBV_QPT_RC,
                                    receives, connection);
-    connection->receive_pool.qp = connection->qp;
-    return connection->qp != NULL &&
-           (errno = xyz_receive_pool_fill(&connection->receive_pool)) == 0;
+    if (connection->qp == NULL || !connection->has_own_queue) {
+        return connection->qp != NULL;
+    }
+    connection->receive_pool->qp = connection->qp;
+    return (errno = xyz_receive_pool_fill(connection->receive_pool)) == 0;
 }
 
 xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_t *route,
@@ -69,7 +71,8 @@ xyz_connection_t *xyz_connection_create(xyz_network_t *network, const xyz_route_
         return NULL;
     }
     place = xyz_map_ensure(&network->places, key, sizeof(*place));
-    xyz_connection_t *connection = place != NULL ? calloc(1, sizeof(*connection)) : NULL;
+    size_t size = sizeof(xyz_connection_t) + (has_own_queue ? sizeof(xyz_receive_pool_t) : 0);
+    xyz_connection_t *connection = place != NULL ? calloc(1, size) : NULL;
     if (connection == NULL) {
         return NULL;
     }
@@ -148,7 +151,9 @@ void xyz_connection_close(xyz_connection_t *connection)
 void xyz_connection_destroy(xyz_connection_t *connection)
 {
     xyz_connection_close(connection);
-    xyz_pool_close(&connection->receive_pool.pool);
+    if (connection->has_own_queue) {
+        xyz_receive_pool_close(connection->receive_pool);
+    }
     xyz_pool_close(&connection->headers);
     free(connection);
 }

@@ -44,8 +44,8 @@ typedef struct xyz_connection {
     unsigned stuck_looks;    /* XRC: looks in a row at which nothing had completed */
     xyz_node_t node;
 
-    xyz_receive_pool_t receive_pool; /* if it has its own receive queue */
     xyz_pool_t headers; /* for lone acknowledgements, if the card cannot send them inline */
+    xyz_receive_pool_t receive_pool[]; /* one, if it has its own receive queue */
 } xyz_connection_t;
 
 /* Names a connection slot: the succession of connections on one route, or for XRC, on all routes to

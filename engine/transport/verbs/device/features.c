@@ -183,7 +183,7 @@ void xyz_rail_close_xrc(xyz_rail_t *rail)
         ibv_destroy_srq(rail->xrc_pool.srq);
         rail->xrc_pool.srq = NULL;
     }
-    xyz_pool_close(&rail->xrc_pool.pool);
+    xyz_receive_pool_close(&rail->xrc_pool);
     if (rail->domain != NULL) {
         ibv_close_xrcd(rail->domain);
         rail->domain = NULL;

@@ -1,5 +1,6 @@
 #include "engine/transport/verbs/device/pool.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 
 bool xyz_pool_open(xyz_pool_t *pool, struct ibv_pd *pd, size_t size, unsigned access)
@@ -35,10 +36,21 @@ bool xyz_receive_pool_open(xyz_receive_pool_t *receive_pool, int kind, struct ib
     /* A connection's own buffers are its peer's credits, so none may lie about. */
     size_t batch =
         kind == XYZ_POOL_OF_CONNECTION ? 1 : xyz_min(XYZ_REPOST_BATCH, (buffers + 3) / 4);
-    *receive_pool = (xyz_receive_pool_t){
-        .kind = kind, .buffers = buffers, .capacity = (unsigned)capacity, .batch = (unsigned)batch};
-    return xyz_pool_open(&receive_pool->pool, pd, buffers * stride(capacity),
+    *receive_pool = (xyz_receive_pool_t){.kind = kind,
+                                         .buffers = buffers,
+                                         .capacity = (unsigned)capacity,
+                                         .batch = (unsigned)batch,
+                                         .spent = calloc(batch, sizeof(xyz_spent_t))};
+    return receive_pool->spent != NULL &&
+           xyz_pool_open(&receive_pool->pool, pd, buffers * stride(capacity),
                          IBV_ACCESS_LOCAL_WRITE);
+}
+
+void xyz_receive_pool_close(xyz_receive_pool_t *receive_pool)
+{
+    xyz_pool_close(&receive_pool->pool);
+    free(receive_pool->spent);
+    receive_pool->spent = NULL;
 }
 
 int xyz_receive_pool_post_spent(xyz_receive_pool_t *receive_pool)
@@ -46,7 +58,7 @@ int xyz_receive_pool_post_spent(xyz_receive_pool_t *receive_pool)
     if (receive_pool->spent_count == 0) {
         return 0;
     }
-    struct ibv_recv_wr *first = &receive_pool->spent[receive_pool->spent_count - 1];
+    struct ibv_recv_wr *first = &receive_pool->spent[receive_pool->spent_count - 1].request;
     struct ibv_recv_wr *refused;
     receive_pool->spent_count = 0;
     return receive_pool->srq != NULL ? ibv_post_srq_recv(receive_pool->srq, first, &refused)
@@ -60,10 +72,9 @@ int xyz_receive_pool_fill(xyz_receive_pool_t *receive_pool)
         (receive_pool->generation + XYZ_GENERATION_STEP) & XYZ_GENERATION_MASK;
     receive_pool->spent_count = 0;
     for (size_t i = 0; i < receive_pool->batch; i++) {
-        receive_pool->memory[i] =
-            (struct ibv_sge){0, receive_pool->capacity, receive_pool->pool.mr->lkey};
-        receive_pool->spent[i] = (struct ibv_recv_wr){
-            0, i != 0 ? &receive_pool->spent[i - 1] : NULL, &receive_pool->memory[i], 1};
+        xyz_spent_t *spent = &receive_pool->spent[i];
+        *spent = (xyz_spent_t){{0, i != 0 ? &spent[-1].request : NULL, &spent->memory, 1},
+                               {0, receive_pool->capacity, receive_pool->pool.mr->lkey}};
     }
     for (size_t i = 0; i < receive_pool->buffers && error == 0; i++) {
         xyz_receive_buffer_t *buffer = (xyz_receive_buffer_t *)(receive_pool->pool.memory +

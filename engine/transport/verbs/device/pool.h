@@ -56,6 +56,11 @@ typedef struct {
     char bytes[];
 } xyz_receive_buffer_t;
 
+typedef struct {
+    struct ibv_recv_wr request; /* leads to the one before */
+    struct ibv_sge memory;
+} xyz_spent_t;
+
 struct xyz_receive_pool {
     struct ibv_srq *srq; /* the owner sets one of these two */
     struct ibv_qp *qp;
@@ -66,13 +71,13 @@ struct xyz_receive_pool {
     unsigned batch;      /* how many are posted again at a time */
     unsigned generation; /* tells completions from before the queue was last reset */
     unsigned spent_count;
-    struct ibv_recv_wr spent[XYZ_REPOST_BATCH]; /* each leads to the one before */
-    struct ibv_sge memory[XYZ_REPOST_BATCH];
+    xyz_spent_t *spent; /* room for a batch */
 };
 
 /* As for a pool. */
 bool xyz_receive_pool_open(xyz_receive_pool_t *receive_pool, int kind, struct ibv_pd *pd,
                            unsigned buffers, size_t capacity);
+void xyz_receive_pool_close(xyz_receive_pool_t *receive_pool);
 
 /* These return an errno value. The first posts every buffer, to a queue that is new or was reset.
  */
@@ -82,9 +87,9 @@ int xyz_receive_pool_post_spent(xyz_receive_pool_t *receive_pool);
 static inline int xyz_receive_pool_repost(xyz_receive_buffer_t *buffer)
 {
     xyz_receive_pool_t *receive_pool = buffer->receive_pool;
-    size_t i = receive_pool->spent_count++;
-    receive_pool->spent[i].wr_id = (uintptr_t)buffer | receive_pool->generation;
-    receive_pool->memory[i].addr = (uintptr_t)buffer->bytes;
+    xyz_spent_t *spent = &receive_pool->spent[receive_pool->spent_count++];
+    spent->request.wr_id = (uintptr_t)buffer | receive_pool->generation;
+    spent->memory.addr = (uintptr_t)buffer->bytes;
     return receive_pool->spent_count == receive_pool->batch
                ? xyz_receive_pool_post_spent(receive_pool)
                : 0;

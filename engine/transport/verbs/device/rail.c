@@ -161,7 +161,7 @@ static void close_shared_queue(xyz_rail_t *rail)
         ibv_destroy_srq(rail->srq_pool.srq);
         rail->srq_pool.srq = NULL;
     }
-    xyz_pool_close(&rail->srq_pool.pool);
+    xyz_receive_pool_close(&rail->srq_pool);
 }
 
 /* Returns the size of the completion queue. Omni-Path has only 1,024 shared queues. */

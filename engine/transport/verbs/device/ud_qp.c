@@ -69,7 +69,7 @@ void xyz_ud_qp_close(xyz_ud_qp_t *ud)
     }
     xyz_ahs_close(&ud->ahs);
     xyz_pool_close(&ud->ring);
-    xyz_pool_close(&ud->receive_pool.pool);
+    xyz_receive_pool_close(&ud->receive_pool);
 }
 
 static void complete_in_any_order(xyz_ud_qp_t *ud, uint32_t number, enum ibv_wc_status status)

@@ -48,7 +48,10 @@ static bool load_paths(xyz_endpoint_t *endpoint, xyz_name_t name, const xyz_addr
     endpoint->paths =
         xyz_alloc(endpoint->all->part.engine, endpoint->path_count * sizeof(*endpoint->paths));
     endpoint->piece = xyz_min(network->budget.piece, address->network.piece);
-    endpoint->kernel = address->network.kernel;
+    if (address->network.kernel.max_length != 0) {
+        endpoint->kernel = xyz_alloc(endpoint->all->part.engine, sizeof(*endpoint->kernel));
+        *endpoint->kernel = address->network.kernel;
+    }
     endpoint->has_helper = address->has_helper;
     XYZ_EACH_PATH (path, endpoint) {
         *path = make_path(endpoint, &routes[path - endpoint->paths],
@@ -112,6 +115,7 @@ static void destroy(xyz_endpoint_t *endpoint)
     xyz_flow_close(&endpoint->flow);
     free(endpoint->segments);
     free(endpoint->paths);
+    free(endpoint->kernel);
     free(endpoint);
 }
 

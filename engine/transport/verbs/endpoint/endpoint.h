@@ -6,7 +6,7 @@
 #include "engine/transport/verbs/endpoint/silence.h"
 #include "engine/transport/verbs/endpoint/slot.h"
 
-#define XYZ_HISTORY 8
+#define XYZ_HISTORY 1024 /* events, of all endpoints together */
 
 /* Only xyz_endpoint_enter changes it. */
 typedef enum __attribute__((packed)) {
@@ -20,6 +20,7 @@ typedef enum __attribute__((packed)) {
 } xyz_endpoint_state_t;
 
 typedef struct {
+    xyz_name_t peer;
     const char *cause;
     uint32_t time_ms; /* the low bits */
     xyz_endpoint_state_t state;
@@ -80,9 +81,9 @@ typedef struct xyz_endpoint {
     xyz_watch_t watch;
     const char *fault; /* why the last lane broke; or NULL */
 
-    int refusal; /* why one side will not make the next connection, as an errno value; or 0 */
     uint64_t first_refusal;
     uint64_t last_refusal;
+    int refusal; /* why one side will not make the next connection, as an errno value; or 0 */
 
     /* See nudge.c. */
     unsigned nudges;
@@ -90,23 +91,20 @@ typedef struct xyz_endpoint {
     uint64_t nudged_at;    /* in nanoseconds */
 
     uint64_t closed_at;
-    bool is_resting; /* it is released, and has given its connections back */
-    bool has_left;   /* our goodbye is through */
-    unsigned goodbyes;
     uint64_t next_goodbye;
     uint64_t next_hello;
+    unsigned goodbyes;
+    bool is_resting; /* it is released, and has given its connections back */
+    bool has_left;   /* our goodbye is through */
 
     /* The RDMA mover's. The first three come with the paths. */
     bool has_helper;
-    xyz_kernel_address_t kernel; /* the peer's */
-    size_t piece;                /* the most that both sides pin for one operation */
-    unsigned pieces;             /* operations under way */
+    xyz_kernel_address_t *kernel; /* the peer's, if it has the module */
+    size_t piece;                 /* the most that both sides pin for one operation */
+    unsigned pieces;              /* operations under way */
     uint32_t pieces_done;
     size_t piece_bytes;    /* under way */
     xyz_queue_t transfers; /* with pieces still to start */
-
-    unsigned events;
-    xyz_event_t history[XYZ_HISTORY];
 } xyz_endpoint_t;
 
 /* What all of a rank's endpoints share. */
@@ -118,6 +116,8 @@ struct xyz_endpoints {
     /* Called when there is something to send and no lane. */
     void (*seek_lane)(xyz_endpoint_t *endpoint);
     xyz_endpoint_t *last_sender;
+    xyz_event_t *history; /* a ring of XYZ_HISTORY */
+    size_t events;
     struct ibv_send_wr word_request; /* filled in as far as all such packets are alike */
     struct ibv_sge word_memory;
     unsigned polls;
@@ -205,7 +205,7 @@ static inline bool xyz_endpoint_wants_connection(const xyz_endpoint_t *endpoint)
 static inline bool xyz_endpoint_may_take_datagrams(const xyz_endpoint_t *endpoint)
 {
     return !xyz_endpoint_wants_connection(endpoint) ||
-           (endpoint->fault == NULL && !endpoint->is_resting &&
+           (endpoint->fault == NULL && !endpoint->is_resting && endpoint->paths != NULL &&
             xyz_path_datagrams(&endpoint->paths[endpoint->path]) != 0);
 }
 

@@ -13,11 +13,12 @@ static const char *const states[] = {[XYZ_UNCONNECTED] = "unconnected",
                                      [XYZ_ENDED] = "ended"};
 
 #define EVENT_TEXT 256
+#define EVENTS_TOLD 8
 
-static const char *event_text(const xyz_endpoint_t *endpoint, const xyz_event_t *event,
+static const char *event_text(const xyz_endpoints_t *all, const xyz_event_t *event,
                               char text[EVENT_TEXT])
 {
-    const xyz_candidate_t *port = &endpoint->all->network->rails[event->rail].port;
+    const xyz_candidate_t *port = &all->network->rails[event->rail].port;
     char transport[XYZ_TRANSPORTS_TEXT];
     xyz_transports_text(event->transport, transport);
     snprintf(text, EVENT_TEXT, "%s (%s on %s:%u): %s", states[event->state], transport,
@@ -29,30 +30,34 @@ void xyz_endpoint_note(xyz_endpoint_t *endpoint, const char *cause)
 {
     const xyz_rail_t *rail =
         endpoint->paths != NULL ? endpoint->paths[endpoint->path].rail : endpoint->rail;
-    xyz_event_t *event = &endpoint->history[endpoint->events++ % XYZ_HISTORY];
+    xyz_event_t *event = &endpoint->all->history[endpoint->all->events++ % XYZ_HISTORY];
     char rank[XYZ_RANK_TEXT];
     char text[EVENT_TEXT];
-    *event = (xyz_event_t){cause, (uint32_t)xyz_milliseconds(), endpoint->state,
+    *event = (xyz_event_t){endpoint->flow.peer->name,    cause,
+                           (uint32_t)xyz_milliseconds(), endpoint->state,
                            (uint8_t)endpoint->transport, (uint8_t)rail->index};
     XYZ_LOG(endpoint->all->part.engine, XYZ_LOG_STATES, "rank %s is %s",
-            xyz_peer_text(endpoint->flow.peer, rank), event_text(endpoint, event, text));
+            xyz_peer_text(endpoint->flow.peer, rank), event_text(endpoint->all, event, text));
 }
 
 void xyz_endpoint_recount(xyz_part_t *part, const xyz_peer_t *peer, FILE *out)
 {
-    (void)part;
-    const xyz_endpoint_t *endpoint = xyz_endpoint_if_awake(peer);
+    const xyz_endpoints_t *all = xyz_endpoints_of(part->engine);
+    const xyz_event_t *latest[EVENTS_TOLD];
+    size_t count = 0;
+    for (size_t age = 1; age <= xyz_min(all->events, XYZ_HISTORY) && count < EVENTS_TOLD; age++) {
+        const xyz_event_t *event = &all->history[(all->events - age) % XYZ_HISTORY];
+        if (event->peer == peer->name) {
+            latest[count++] = event;
+        }
+    }
+    fputs(count != 0 ? "  The latest events of its endpoint:\n" : "", out);
     uint32_t now = (uint32_t)xyz_milliseconds();
     char text[EVENT_TEXT];
-    if (endpoint == NULL) {
-        return;
-    }
-    fputs("  The latest events of its endpoint:\n", out);
-    for (size_t i = endpoint->events - xyz_min(endpoint->events, XYZ_HISTORY); i < endpoint->events;
-         i++) {
-        const xyz_event_t *event = &endpoint->history[i % XYZ_HISTORY];
+    while (count != 0) {
+        const xyz_event_t *event = latest[--count];
         fprintf(out, "  %8.3f s ago: %s\n", (now - event->time_ms) / 1000.0,
-                event_text(endpoint, event, text));
+                event_text(all, event, text));
     }
 }
 

@@ -19,7 +19,7 @@ typedef struct {
 
 static uint64_t kernel_node(const xyz_endpoint_t *endpoint)
 {
-    return xyz_hash(0, endpoint->kernel.key, sizeof(endpoint->kernel.key));
+    return xyz_hash(0, endpoint->kernel->key, sizeof(endpoint->kernel->key));
 }
 
 size_t xyz_endpoint_kernel_piece(xyz_endpoint_t *endpoint)
@@ -29,10 +29,13 @@ size_t xyz_endpoint_kernel_piece(xyz_endpoint_t *endpoint)
         return 0;
     }
     xyz_endpoint_path(endpoint);
+    if (endpoint->kernel == NULL) {
+        return 0;
+    }
     const kernel_node_t *node = xyz_map_get(&rdma->kernel_nodes, kernel_node(endpoint));
     size_t piece = node == NULL || endpoint->all->now >= node->until ? endpoint->piece : 0;
     while (piece >
-           xyz_min(endpoint->kernel.max_length, rdma->network->address->kernel.max_length)) {
+           xyz_min(endpoint->kernel->max_length, rdma->network->address->kernel.max_length)) {
         piece /= 2;
     }
     return piece;
@@ -77,7 +80,7 @@ bool xyz_endpoint_kernel_is_ready(xyz_endpoint_t *endpoint)
     kernel_node_t *node = node_of(endpoint);
     if (node->state == UNCONNECTED) {
         node->engine = endpoint->flow.peer->engine;
-        node->address = endpoint->kernel;
+        node->address = *endpoint->kernel;
         node->is_settled = false;
         node->state = xyz_thread_start(&node->thread, "xyz-connect", connect_node, node) == 0
                           ? CONNECTING
@@ -110,7 +113,7 @@ bool xyz_endpoint_kernel_lease(xyz_endpoint_t *endpoint, void *base, size_t leng
         return false;
     }
     int error = xyz_kernel_lease(&xyz_rdma_of(endpoint->flow.peer->engine)->kernel,
-                                 &endpoint->kernel, base, length, access, handle, key);
+                                 endpoint->kernel, base, length, access, handle, key);
     if (error != 0) {
         xyz_endpoint_kernel_failed(endpoint, error);
     }

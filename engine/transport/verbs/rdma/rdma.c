@@ -177,7 +177,7 @@ static xyz_resume_t post_to_kernel(xyz_waiter_t *waiter, xyz_peer_t *peer)
     if (!xyz_endpoint_kernel_is_ready(endpoint)) {
         return XYZ_LANE_FULL;
     }
-    int error = xyz_kernel_post(&rdma->kernel, &endpoint->kernel, piece->transfer, piece->offset,
+    int error = xyz_kernel_post(&rdma->kernel, endpoint->kernel, piece->transfer, piece->offset,
                                 piece->length, piece->remote_key, piece);
     if (error == 0 || error == EAGAIN) {
         xyz_schedule(peer->engine, &rdma->chore);
@@ -193,7 +193,7 @@ static void use_key(xyz_endpoint_t *endpoint, piece_t *piece, uint32_t remote_ke
     piece->remote_key = remote_key;
     xyz_rdma_t *rdma = xyz_rdma_of(endpoint->flow.peer->engine);
     bool is_pinned =
-        transfer->by_kernel ||
+        piece->path == NULL /* the module's */ ||
         xyz_memory_pin_transfer(rdma, transfer, piece->path->rail->index, piece->offset == 0);
     if (!is_pinned) {
         piece->pin =
