@@ -120,7 +120,7 @@ def find(prefix: Path | None, other_prefixes: list[Path], verbs: bool) -> list[C
 
 
 def compile_for(contender: Contender, folder: Path, source: Path = SOURCE) -> Path:
-    program = folder / f"program-{zlib.crc32(contender.compiler.encode()):x}"
+    program = folder / f"{source.stem}-{zlib.crc32(contender.compiler.encode()):x}"
     if not program.exists():
         compiler, *flags = shlex.split(contender.compiler)
         command = [compiler, "-O2", "-w", "-D_GNU_SOURCE", str(source), *flags, "-o", str(program)]

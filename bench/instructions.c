@@ -1,19 +1,14 @@
 /* The measured half of `scripts/bench instructions`. Rank 0 runs under callgrind, and gets one dump
- * for its 8-byte sends and one for its receives. `instructions stream BYTES` only streams messages.
- */
+ * for its 8-byte sends and one for its receives. */
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
 #define ROUNDS 512 /* whole cycles of all that is batched */
-#define WINDOWS 40
-#define WINDOW 64
 #define ARRIVAL_MICROSECONDS 1000
 
 static int rank;
@@ -53,34 +48,11 @@ static void ping_pong(bool counts_sends, bool counts_receives)
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
-static void stream(int bytes)
-{
-    char *data = calloc(WINDOW, (size_t)bytes + 1);
-    MPI_Request requests[WINDOW];
-    for (int window = 0; window < WINDOWS; window++) {
-        for (int i = 0; rank == 1 && i < WINDOW; i++) {
-            MPI_Irecv(data + (size_t)i * bytes, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD,
-                      &requests[i]);
-        }
-        MPI_Barrier(MPI_COMM_WORLD);
-        for (int i = 0; rank == 0 && i < WINDOW; i++) {
-            MPI_Isend(data + (size_t)i * bytes, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD,
-                      &requests[i]);
-        }
-        MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
-    }
-    free(data);
-}
-
-/* instructions FILE | stream BYTES */
+/* instructions FILE */
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (strcmp(argv[1], "stream") == 0) {
-        stream((int)strtol(argv[2], NULL, 10));
-        return MPI_Finalize();
-    }
     replies =
         mmap(NULL, sizeof(*replies), PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), 0);
     if (replies == MAP_FAILED) {

@@ -14,10 +14,9 @@ import contenders
 from contenders import ENVIRONMENT, Contender
 
 ROUNDS = 512  # as in instructions.c
-STREAMED = 40 * 64
+STREAMED = 40 * 64  # as in stream.c
 SIZES = [8, 4096, 32768, 262144]
 VERBS = re.compile(r"libibverbs|-rdmav\d+\.so|libmlx\d|libefa|libsoft")
-DEVICE = re.compile(r"libsoft|tests/soft/")
 CALLGRIND = """[ "$OMPI_COMM_WORLD_RANK" != 0 ] || exec valgrind -q --tool=callgrind \
     --instr-atstart=no --collect-atstart=no --compress-strings=no --compress-pos=no \
     --separate-callers=1 --callgrind-out-file="$0" "$@"; exec "$@" """
@@ -51,13 +50,13 @@ def costs(dump: str) -> Counter[str]:
     return own
 
 
-def run(command: list[str], **settings: str) -> None:
+def run(command: list[str], **settings: str) -> str:
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as fabric:
         settings.update(LD_BIND_NOW="1", HWLOC_COMPONENTS="-x86", SOFT_FABRIC=fabric.name)
-        subprocess.run(
+        return subprocess.check_output(
             command,
             env={"SOFT_CARDS": "cx7:needs_relaxed=0", **ENVIRONMENT, **settings},
-            check=True,
+            text=True,
         )
 
 
@@ -69,25 +68,14 @@ def count(contender: Contender, program: Path) -> list[Counter[str]]:
     return [costs(Path(f"{dumps}.{part}").read_text()) for part in (1, 2)]
 
 
-def copied_in(profile: Path) -> int:
-    """By memcpy and its kin, under the stream and outside the device."""
-    document = json.loads(profile.read_text())
-    stacks = [
-        (" ".join(document["ftbl"][i] for i in each["fs"]), each["tb"]) for each in document["pps"]
-    ]
-    return sum(size for stack, size in stacks if "stream" in stack and not DEVICE.search(stack))
-
-
 def stream_costs(contender: Contender, program: Path, size: int) -> dict[str, float]:
     """Per message, of both ranks together."""
-    with tempfile.TemporaryDirectory() as name:
-        dhat = f"valgrind -q --tool=dhat --mode=copy --num-callers=50 --fullpath-after= --dhat-out-file={name}/%p.json"
-        log = Path(name, "log")
-        run([*contender.launch, str(program), "stream", str(size)], SOFT_LOG=str(log))
-        run([*contender.launch, *dhat.split(), str(program), "stream", str(size)])
-        counts = [json.loads(line) for line in log.read_text().splitlines()]
-        totals = {key: sum(each[key] for each in counts) for key in ("requests", "signalled")}
-        totals["copied"] = sum(map(copied_in, Path(name).glob("*.json")))
+    with tempfile.NamedTemporaryFile("r") as log:
+        command = [*contender.launch, str(program), str(size)]
+        output = run(command, SOFT_LOG=log.name, UCX_BUILTIN_MEMCPY_MIN="inf")  # so UCX calls it
+        counts = [json.loads(line) for line in log]
+    totals = {key: sum(each[key] for each in counts) for key in ("requests", "signalled")}
+    totals["copied"] = int(output.split()[-1])
     return {key: total / STREAMED for key, total in totals.items()}
 
 
@@ -118,6 +106,9 @@ def main() -> None:
             for title, part in zip(("send", "receive"), parts if options.profile else []):
                 for function, cost in part.most_common(20):
                     print(f"  {title:8}{cost / ROUNDS:6.1f}  {function}")
+            program = contenders.compile_for(
+                each, Path(folder), Path(__file__).with_name("stream.c")
+            )
             for size in SIZES if options.soft and not options.profile else []:
                 document[each.name][f"stream {size}"] = row = stream_costs(each, program, size)
                 print(
