@@ -46,8 +46,10 @@ def test_a_signal_makes_each_rank_say_where_it_is(component):
     assert "rank 1 in job" in state and ("1 awaiting their receive" in state) == (
         component == "mtl"
     )
-    assert re.search(
-        r"; shm, " if harness.BED == "host" else r"; srq, connected, .*unacknowledged, 0 resent",
+    assert re.search(  # the first two packets may have gone by datagram, and again once connected
+        r"; shm, "
+        if harness.BED == "host"
+        else r"; srq, connected, .*unacknowledged, [0-2] resent",
         state,
     )
 
