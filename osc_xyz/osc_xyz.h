@@ -55,6 +55,10 @@ static inline mca_osc_xyz_module_t *mca_osc_xyz_module(const ompi_win_t *win)
 /* osc_xyz_module.c */
 int mca_osc_xyz_open(ompi_win_t *win, void **base, size_t size, int unit, ompi_communicator_t *comm,
                      opal_info_t *info, int flavor, int *model);
+void mca_osc_xyz_keep_hint(ompi_win_t *win, char *key, char *otherwise);
+
+/* workarounds/sm_hint.c */
+void mca_osc_xyz_keep_shared_hint(ompi_win_t *win);
 
 /* osc_xyz_peers.c. Each lets go of the lock. */
 xyz_rma_target_t *mca_osc_xyz_find_target(mca_osc_xyz_module_t *module, int rank);

@@ -42,8 +42,11 @@ static bool look_at_ranks(xyz_engine_t *engine, const ompi_communicator_t *comm,
 static int query(ompi_win_t *win, void **base, size_t size, int unit, ompi_communicator_t *comm,
                  opal_info_t *info, int flavor)
 {
-    (void)win, (void)unit, (void)info;
+    (void)unit, (void)info;
     xyz_engine_t *engine = mca_common_xyz_engine();
+    if (engine != NULL && flavor == MPI_WIN_FLAVOR_SHARED) {
+        mca_osc_xyz_keep_shared_hint(win);
+    }
     int is_able =
         flavor != MPI_WIN_FLAVOR_CREATE || size == 0 || mca_common_xyz_is_host_address(*base);
     if (engine == NULL || flavor == MPI_WIN_FLAVOR_SHARED ||

@@ -90,6 +90,12 @@ static const char *take_hint(opal_infosubscriber_t *object, const char *key, con
     return value;
 }
 
+void mca_osc_xyz_keep_hint(ompi_win_t *win, char *key, char *otherwise)
+{
+    opal_infosubscribe_subscribe(&win->super, key, otherwise,
+                                 (opal_key_interest_callback_t *)(void (*)(void))take_hint);
+}
+
 /* None changes what xyz does, but MPI_Win_get_info must return them. */
 static void keep_hints(ompi_win_t *win)
 {
@@ -99,8 +105,7 @@ static void keep_hints(ompi_win_t *win)
                                      {"same_size", "false"},
                                      {"same_disp_unit", "false"}};
     for (size_t i = 0; i < XYZ_COUNT(hints); i++) {
-        opal_infosubscribe_subscribe(&win->super, hints[i][0], hints[i][1],
-                                     (opal_key_interest_callback_t *)(void (*)(void))take_hint);
+        mca_osc_xyz_keep_hint(win, hints[i][0], hints[i][1]);
     }
 }
 

@@ -122,9 +122,8 @@ def rows_of(name):
     return [[cell.strip() for cell in line.split(" | ")] for line in lines if line[:1] not in "#"]
 
 
-def all_cases():
-    cases = (
-        scalapack() + others() + coarrays() + mpich("pt2pt") + mpich("rma") + mpich("threads/pt2pt")
-    )
+def all_cases(only_mpich=False):
+    cases = [] if only_mpich else scalapack() + others() + coarrays()
+    cases += mpich("pt2pt") + mpich("rma") + mpich("threads/pt2pt")
     dropped = [names for names, _ in rows_of("dropped")]
     return [case for case in cases if not any(re.fullmatch(names, case.name) for names in dropped)]

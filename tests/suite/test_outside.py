@@ -58,23 +58,23 @@ def all_end_as_expected(cases, component, **parameters):
     assert cases and not surprises, "\n".join(surprises)
 
 
-OLD = SERIES == "4.1"  # Debian's programs are linked to it
+OLD = SERIES == "4.1"  # Debian's programs need it; MPICH's, built with it, run under 5.0 too
 
 
-@on("host", COMPONENTS, when=OLD and FULL)
+@on("host", COMPONENTS, when=FULL)
 def test_outside_suites_pass_on_shared_memory(component):
-    all_end_as_expected(all_cases(), component)
+    all_end_as_expected(all_cases(only_mpich=not OLD), component)
 
 
-@on("soft", COMPONENTS, ["srq", "rc", "xrc", "ud"], when=OLD and FULL)
+@on("soft", COMPONENTS, ["srq", "rc", "xrc", "ud"], when=FULL)
 def test_outside_suites_pass_on(component, transport):
-    all_end_as_expected(all_cases(), component, transports=transport)
+    all_end_as_expected(all_cases(only_mpich=not OLD), component, transports=transport)
 
 
-@on("soft", COMPONENTS, ["efa", "efa:srd_reads=0:srd_writes=0"], when=OLD and FULL)
+@on("soft", COMPONENTS, ["efa", "efa:srd_reads=0:srd_writes=0"], when=FULL)
 def test_outside_suites_pass_with_no_parameter_on(component, card, monkeypatch):
     monkeypatch.setenv("SOFT_CARDS", card)
-    all_end_as_expected(all_cases(), component)
+    all_end_as_expected(all_cases(only_mpich=True), component)
 
 
 @on("host soft", COMPONENTS, when=OLD and not FULL)
