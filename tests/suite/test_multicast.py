@@ -5,6 +5,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 from .harness import COMPONENTS, checks, on
+from .test_network import fabric, port
 
 FAULTS = {"SOFT_FAULTS": "drop=5,twice=5,reorder=5"}
 IN_TURN = "twenty_communicators_broadcast_100_bytes_in_turn"
@@ -26,8 +27,8 @@ def test_broadcasts_on_eight_nodes_are_repaired(case):
 
 @on("soft")
 def test_two_jobs_broadcast_on_one_fabric():
-    with tempfile.NamedTemporaryFile(dir="/dev/shm") as fabric, ThreadPoolExecutor() as pool:
-        env = {"SOFT_FABRIC": fabric.name, **FAULTS}
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as shared, ThreadPoolExecutor() as pool:
+        env = {"SOFT_FABRIC": shared.name, **FAULTS}
         jobs = [
             pool.submit(checks, component, "broadcasts", 4, env=env, multicast="on")
             for component in COMPONENTS
@@ -72,9 +73,16 @@ def test_multicast_is_off_unless_every_rank_has_it_on():
 
 
 @on("two-guests")
-def test_broadcasts_cross_a_wire_by_multicast():
+def test_broadcasts_cross_a_wire_by_multicast_with_loss_doubling_and_reordering():
+    with fabric(
+        port(1) + "tc qdisc add dev eth1 root netem loss 5% duplicate 5% delay 1ms reorder 5%;"
+    ):
+        broadcast_under_capture()
+
+
+def broadcast_under_capture():
     words = (
-        "timeout 600 tcpdump -Z root -lnq -c 20 -i eth0 udp port 4791 and dst net 239.192.0.0/14"
+        "timeout 600 tcpdump -Z root -lnq -c 20 -i eth1 udp port 4791 and dst net 239.192.0.0/14"
     )
     with subprocess.Popen(words.split(), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as capture:
         while b"listening" not in capture.stderr.readline() and capture.poll() is None:
@@ -83,4 +91,5 @@ def test_broadcasts_cross_a_wire_by_multicast():
             jobs = [pool.submit(checks, each, "broadcasts", multicast="on") for each in COMPONENTS]
         capture.terminate()
         assert all(report["multicast_bytes"] > 0 for job in jobs for report in job.result())
+        assert all(total(job.result(), "multicast_repairs") > 0 for job in jobs)
         assert capture.stdout.read().count(b"> 239.19") == 20
