@@ -132,3 +132,8 @@ def test_survivors_shrink_and_go_on(transport):
         check = ["--with-ft", "ulfm", CHECKS, "the_survivors_shrink_and_go_on"]
         output = run_with_scratch(*words, *check, CHECKS_SEED=seed + 100 * len(transport))
         assert output.count("has survived") == 2 and "xyz:" not in output
+
+
+@on("soft")
+def test_the_helper_and_the_program_never_ask_pmix_at_once():
+    checks("mtl", "two_threads_meet_a_peer_at_once", 3, nodes=3)
