@@ -3,7 +3,7 @@ include $(srcdir)/config/sources.am
 
 AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE
 AM_CFLAGS = -Wall -Wextra $(XYZ_CFLAGS)
-ompi_cppflags = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) -DXYZ_HELP_DIR='"$(helpdir)"'
+ompi_cppflags = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS)
 
 # The engine is built without Open MPI's headers in reach.
 noinst_LTLIBRARIES = libengine.la
@@ -47,15 +47,13 @@ xyz_info_LDFLAGS = $(OMPI_LDFLAGS) $(OMPI_RPATH)
 xyz_info_LDADD = libmca_common_xyz.la -lmpi -lopen-pal $(OMPI_LIBS)
 dist_page_DATA = tools/xyz-info.1
 
-dist_help_DATA = help-files/help-xyz.txt
-
 # Components are linked again as they are installed, and need their library in place by then.
 install_components = install-componentLTLIBRARIES
 $(install_components): install-corelibLTLIBRARIES
 
 # With env.sh sourced, other Open MPIs load the components too, and must find their libraries.
 if XYZ_OWN_PREFIX
-help_DATA = env.sh modulefile
+pkgdata_DATA = env.sh modulefile
 own_rpath = $(OMPI_RPATH)
 endif
 CLEANFILES = env.sh modulefile

@@ -1,8 +1,7 @@
-/* Shows the messages of help-files/help-xyz.txt. They go straight to standard error: Open MPI's
- * own way passes through the launcher, and loses a message when the job is ending. */
+/* Shows messages. They go straight to standard error: Open MPI's own way passes through the
+ * launcher, and loses a message when the job is ending. */
 #include "common_xyz/common_xyz_private.h"
 #include "opal/util/output.h"
-#include "opal/util/show_help.h"
 
 #include <errno.h>
 #include <time.h>
@@ -10,6 +9,7 @@
 
 #define TURN_SECONDS 3
 #define LAST_TURN 4
+#define RULE "--------------------------------------------------------------------------\n"
 
 static bool (*survives)(xyz_peer_t *peer);
 
@@ -21,10 +21,12 @@ void mca_common_xyz_survive_with(bool (*survive)(xyz_peer_t *peer))
 static void show(const xyz_problem_t *problem)
 {
     const char *const *a = problem->arguments;
-    opal_show_help_add_dir(XYZ_HELP_DIR);
-    char *text = opal_show_help_string("help-xyz.txt", problem->topic, true, a[0], a[1], a[2], a[3],
-                                       a[4], a[5], a[6], a[7]);
-    fprintf(stderr, "%s%s", text != NULL ? text : problem->topic,
+    char *text;
+    if (asprintf(&text, mca_common_xyz_message(problem->topic), a[0], a[1], a[2], a[3], a[4], a[5],
+                 a[6], a[7]) < 0) {
+        text = NULL;
+    }
+    fprintf(stderr, RULE "%s" RULE "%s", text != NULL ? text : problem->topic,
             problem->history != NULL ? problem->history : "");
     free(text);
 }

@@ -5,6 +5,9 @@
 #include "common_xyz/common_xyz.h"
 #include "opal/mca/rcache/rcache.h"
 
+/* common_xyz_messages.c: the format of a topic's message */
+const char *mca_common_xyz_message(const char *topic);
+
 /* common_xyz_help.c */
 #define MCA_COMMON_XYZ_TELL(severity, topic, ...) \
     mca_common_xyz_tell(NULL, &(xyz_problem_t){severity, topic, {__VA_ARGS__}, NULL, NULL})

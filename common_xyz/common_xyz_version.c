@@ -39,7 +39,7 @@ bool mca_common_xyz_fits(const char *component, bool own_sizes_fit)
     if (!is_named(component)) {
         return false;
     }
-    /* Not from the help file: finding that takes the library which we cannot trust. */
+    /* Not by mca_common_xyz_tell: that takes the library which we cannot trust. */
     const char *rank = getenv("PMIX_RANK");
     if (rank == NULL || strcmp(rank, "0") == 0) {
         fprintf(

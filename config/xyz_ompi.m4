@@ -79,20 +79,17 @@ AS_CASE([$xyz_version], [5.*], [
     pmixdir=$(dirname "$(readlink -f "$xyz_pmix")")/pmix])
 AS_IF([test "$prefix" = NONE], [
     componentdir=$(xyz_ask "--path pkglibdir" path:pkglibdir)
-    helpdir=$(xyz_ask "--path pkgdatadir" path:pkgdatadir)
     tooldir=$(xyz_ask "--path bindir" path:bindir)
     pagedir=$(xyz_ask "--path mandir" path:mandir)/man1
     AS_IF([test -f "$pmixdir/../../share/pmix-mca-params.conf"],
         [pmixconf=$(cd "$pmixdir/../../share" && pwd)/pmix-mca-params.conf])
 ], [
     componentdir='${libdir}/openmpi'
-    helpdir='${datadir}/xyz'
     tooldir='${bindir}'
     pagedir='${mandir}/man1'
 ])
 AM_CONDITIONAL([XYZ_OWN_PREFIX], [test "$prefix" != NONE])
 AC_SUBST([componentdir])
-AC_SUBST([helpdir])
 AC_SUBST([tooldir])
 AC_SUBST([pagedir])
 AC_SUBST([pmixconf])

@@ -183,7 +183,7 @@ static inline void xyz_schedule(xyz_engine_t *engine, xyz_chore_t *chore)
     }
 }
 
-/* Each takes a topic of the help file, and its strings. The first ends the job. */
+/* Each takes the topic of a message, and its strings. The first ends the job. */
 #define XYZ_FAIL(engine, topic, ...) \
     xyz_fail(engine, &(xyz_problem_t){XYZ_FATAL, topic, {__VA_ARGS__}, NULL, NULL})
 #define XYZ_TELL(engine, severity, topic, ...) \

@@ -15,7 +15,7 @@ typedef enum {
     XYZ_FATAL,        /* the host must not return */
 } xyz_severity_t;
 
-/* Something to tell the user: a topic of help-files/help-xyz.txt, and its strings. */
+/* Something to tell the user: a topic of common_xyz_messages.c, and its strings. */
 typedef struct {
     xyz_severity_t severity;
     const char *topic;

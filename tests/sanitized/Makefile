@@ -31,7 +31,7 @@ $(ompi):
 
 $(out)/arm64/%.o: %.c | $(ompi)
 	@mkdir -p $(@D)
-	aarch64-linux-gnu-gcc $(flags) -DXYZ_HELP_DIR='""' -isystem $(ompi) -isystem $(ompi)/openmpi \
+	aarch64-linux-gnu-gcc $(flags) -isystem $(ompi) -isystem $(ompi)/openmpi \
 	    -isystem $(out)/arm64/packages/usr/include/aarch64-linux-gnu -idirafter /usr/include \
 	    -idirafter /usr/include/x86_64-linux-gnu -idirafter common_xyz/compat/missing -c $< -o $@
 
