@@ -1,4 +1,4 @@
-AC_INIT([xyz], [0.1.0])
+AC_INIT([xyz], m4_esyscmd_s([config/version]))
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([build-aux/m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects no-define tar-ustar -Wall])
@@ -27,6 +27,7 @@ AC_CHECK_HEADER([cmocka.h], [xyz_cmocka=yes], [], [
 AC_CHECK_HEADER([valgrind/memcheck.h])
 AM_CONDITIONAL([XYZ_HAVE_CMOCKA], [test "$xyz_cmocka" = yes])
 
+AC_SUBST([CONFIGURE_DEPENDENCIES], ['$(top_srcdir)/engine/base/version.h'])
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

@@ -35,7 +35,8 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
 }
 
 mca_btl_base_component_t mca_btl_xyz_component = {
-    .btl_version = {MCA_BTL_DEFAULT_VERSION("xyz"), .mca_open_component = open_component,
+    .btl_version = {MCA_COMMON_XYZ_BTL_VERSION, MCA_COMMON_XYZ_IDENTITY,
+                    .mca_open_component = open_component,
                     .mca_register_component_params = register_parameters},
     .btl_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
     .btl_init = init,

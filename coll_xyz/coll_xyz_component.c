@@ -64,9 +64,7 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *priority)
 }
 
 MCA_COMMON_XYZ_COLL_COMPONENT mca_coll_xyz_component = {
-    .collm_version = {MCA_COMMON_XYZ_COLL_VERSION, .mca_component_name = "xyz",
-                      MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                                            OMPI_RELEASE_VERSION),
+    .collm_version = {MCA_COMMON_XYZ_COLL_VERSION, MCA_COMMON_XYZ_IDENTITY,
                       .mca_register_component_params = register_parameters},
     .collm_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
     .collm_init_query = init,

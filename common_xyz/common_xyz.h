@@ -7,6 +7,10 @@
 
 #define MCA_COMMON_XYZ_SIZE_FITS(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
 
+/* What ompi_info shows of a component. */
+#define MCA_COMMON_XYZ_IDENTITY \
+    .mca_component_name = "xyz", MCA_BASE_MAKE_VERSION(component, XYZ_MAJOR, XYZ_MINOR, XYZ_PATCH)
+
 /* Whether the running Open MPI is laid out as the one that xyz was built for. If not, and the
  * job names that component, says so. */
 bool mca_common_xyz_fits(const char *component, bool own_sizes_fit);

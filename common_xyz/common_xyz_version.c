@@ -42,14 +42,12 @@ bool mca_common_xyz_fits(const char *component, bool own_sizes_fit)
     /* Not by mca_common_xyz_tell: that takes the library which we cannot trust. */
     const char *rank = getenv("PMIX_RANK");
     if (rank == NULL || strcmp(rank, "0") == 0) {
-        fprintf(
-            stderr,
-            "xyz: %s/xyz is not used: it was built for Open MPI %d.%d.%d, and the Open MPI that "
-            "is\n"
-            "  running (%s) is another version or was configured differently. Build xyz for it\n"
-            "  with ./configure --with-ompi=PREFIX.\n",
-            component, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, OPAL_RELEASE_VERSION,
-            opal_version_string);
+        fprintf(stderr,
+                "xyz: %s/xyz is not used: it was built for Open MPI %d.%d.%d, and the Open MPI\n"
+                "  that is running (%s) is another version or was configured differently.\n"
+                "  Build xyz " XYZ_VERSION " for it with ./configure --with-ompi=PREFIX.\n",
+                component, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, OPAL_RELEASE_VERSION,
+                opal_version_string);
     } else {
         sleep(3); /* declining may end the job, and rank 0 must have spoken by then */
     }

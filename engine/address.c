@@ -1,5 +1,6 @@
-/* Every node holds every rank's address, so it is packed: the version and the host's name as they
- * are, and then the rest, in which each zero is followed by the number of further ones. */
+/* Every node holds every rank's address, so it is packed: the wire's version, the host's name and
+ * the release as they are, and then the rest, in which each zero is followed by the number of
+ * further ones. */
 #include "engine/transport/verbs/device/route.h"
 #include "engine/xyz.h"
 
@@ -23,6 +24,8 @@ size_t xyz_address_pack(const xyz_address_t *address, uint8_t packed[XYZ_PACKED_
     size_t length = offsetof(xyz_address_t, host) + strlen(lean.host) + 1;
     const uint8_t *end = (const uint8_t *)lean.port_text + text;
     memcpy(packed, &lean, length);
+    memcpy(packed + length, lean.release, sizeof(lean.release));
+    length += sizeof(lean.release);
     for (const uint8_t *at = (const uint8_t *)&lean + REST; at < end;) {
         if ((packed[length++] = *at++) == 0) {
             for (packed[length] = 0; at < end && *at == 0 && packed[length] < UINT8_MAX; at++) {
@@ -40,6 +43,8 @@ void xyz_address_unpack(const uint8_t packed[XYZ_PACKED_ADDRESS_MAX], xyz_addres
     size_t used = offsetof(xyz_address_t, host);
     used += strnlen((const char *)packed + used, sizeof(address->host) - 1);
     memcpy(memset(address, 0, sizeof(*address)), packed, used++);
+    memcpy(address->release, packed + used, sizeof(address->release));
+    used += sizeof(address->release);
     for (size_t at = REST; address->wire_version == XYZ_WIRE_VERSION && at < sizeof(*address);) {
         uint8_t byte = ((uint8_t *)address)[at++] = packed[used++];
         at += byte == 0 ? packed[used++] : 0;

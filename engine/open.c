@@ -70,6 +70,7 @@ xyz_engine_t *xyz_engine_create(const xyz_host_t *host, const xyz_config_t *conf
     char transports[XYZ_TRANSPORTS_TEXT];
 
     engine->address.wire_version = XYZ_WIRE_VERSION;
+    memcpy(engine->address.release, (uint8_t[]){XYZ_MAJOR, XYZ_MINOR, XYZ_PATCH}, 3);
     engine->address.node = xyz_node_id(host->node_name);
     engine->address.sleeps = config->sleeps;
     engine->address.has_helper = config->has_helper;

@@ -30,9 +30,7 @@ static mca_mtl_base_module_t *start(void)
 MCA_COMMON_XYZ_MTL_INIT(init, start)
 
 mca_mtl_base_component_t mca_mtl_xyz_component = {
-    .mtl_version = {MCA_MTL_BASE_VERSION_2_0_0, .mca_component_name = "xyz",
-                    MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                                          OMPI_RELEASE_VERSION),
+    .mtl_version = {MCA_MTL_BASE_VERSION_2_0_0, MCA_COMMON_XYZ_IDENTITY,
                     .mca_query_component = query,
                     .mca_register_component_params = register_parameters},
     .mtl_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},

@@ -59,9 +59,7 @@ static int query(ompi_win_t *win, void **base, size_t size, int unit, ompi_commu
 }
 
 ompi_osc_base_component_t mca_osc_xyz_component = {
-    .osc_version = {OMPI_OSC_BASE_VERSION_3_0_0, .mca_component_name = "xyz",
-                    MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                                          OMPI_RELEASE_VERSION),
+    .osc_version = {OMPI_OSC_BASE_VERSION_3_0_0, MCA_COMMON_XYZ_IDENTITY,
                     .mca_register_component_params = register_parameters},
     .osc_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
     .osc_init = init,

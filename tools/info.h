@@ -32,7 +32,7 @@ bool info_is_first_sibling(void);
 void info_singletons(void);
 
 /* node.c, selection.c and paths.c */
-void info_node(const xyz_config_t *config, const char *host);
+void info_node(const xyz_config_t *config, const char *host, bool needs_port);
 void info_selection(void);
 int info_be_a_job(void);
 int info_check_paths(void);

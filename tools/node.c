@@ -70,7 +70,7 @@ static void show_strays(const xyz_candidates_t *all, const char *name, const xyz
 }
 
 /* Returns whether the node has a device, usable or not. */
-static bool show_ports(const xyz_engine_t *engine)
+static bool show_ports(const xyz_engine_t *engine, bool needs_port)
 {
     xyz_candidates_t all;
     const xyz_candidate_t *chosen[XYZ_RAILS];
@@ -87,9 +87,11 @@ static bool show_ports(const xyz_engine_t *engine)
                      engine->address.network.rails[0].software ? ", a software device" : "");
     } else {
         info_finding("rdma",
-                     has_device ? "bring a port up with an address, and check if_include, "
-                                  "if_exclude, gid_index, pkey and transports"
-                                : NULL,
+                     has_device   ? "bring a port up with an address, and check if_include, "
+                                    "if_exclude, gid_index, pkey and transports"
+                     : needs_port ? "check that the card is there and its driver is loaded, and "
+                                    "install ibverbs-providers or libibverbs"
+                                  : NULL,
                      "%s, so xyz stays on this node", engine->address.port_text);
     }
     show_strays(&all, "if_include", &engine->config.include);
@@ -159,7 +161,7 @@ static void show_module(const xyz_engine_t *engine)
                                                     : "xyz_rv is not loaded, and need not be");
 }
 
-void info_node(const xyz_config_t *config, const char *host)
+void info_node(const xyz_config_t *config, const char *host, bool needs_port)
 {
     xyz_config_t lenient = *config;
     xyz_engine_t *engine = info_engine(config, 0, host, NULL);
@@ -175,7 +177,7 @@ void info_node(const xyz_config_t *config, const char *host)
                      info_cause);
         return;
     }
-    bool has_device = show_ports(engine);
+    bool has_device = show_ports(engine, needs_port);
     if (!starts) {
         info_finding("start", "leave transports and rendezvous at auto", "%s", info_cause);
     }

@@ -11,10 +11,10 @@ static bool has_field;
 void info_begin(const char *host)
 {
     if (info_is_json) {
-        fputs("{\"xyz_info\":1,\"host\":", stdout);
+        fputs("{\"xyz_info\":1,\"version\":\"" XYZ_VERSION "\",\"host\":", stdout);
         xyz_write_json_text(stdout, host);
     } else {
-        printf("xyz on %s\n", host);
+        printf("xyz " XYZ_VERSION " on %s\n", host);
     }
 }
 

@@ -9,7 +9,8 @@ void xyz_engine_report(const xyz_engine_t *engine, const xyz_fact_t *facts, size
     bool json = engine->config.report == XYZ_REPORT_JSON;
     xyz_transports_text(engine->address.transports, transports);
     xyz_choices_text(&engine->choices, choices, sizeof(choices));
-    xyz_fact_t own[] = {{"host", engine->address.host},
+    xyz_fact_t own[] = {{"version", XYZ_VERSION},
+                        {"host", engine->address.host},
                         {"transports", transports},
                         {"port", engine->address.port_text},
                         {"choices", choices}};

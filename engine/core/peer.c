@@ -14,8 +14,11 @@ static bool look_up(const xyz_host_t *host, xyz_name_t name, xyz_address_t *addr
     address->host[sizeof(address->host) - 1] = '\0';
     address->port_text[sizeof(address->port_text) - 1] = '\0';
     if (address->wire_version != XYZ_WIRE_VERSION) {
+        const uint8_t *release = address->release;
+        bool is_first = (release[0] | release[1]) == 0;
         snprintf(address->port_text, sizeof(address->port_text),
-                 "another xyz, with wire version %u instead of %u", address->wire_version,
+                 "xyz %u.%u.%u with wire version %u, instead of " XYZ_VERSION " with %u",
+                 release[0], is_first ? 1 : release[1], release[2], address->wire_version,
                  XYZ_WIRE_VERSION);
         return false;
     }

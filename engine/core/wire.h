@@ -4,9 +4,10 @@
 #define XYZ_CORE_WIRE_H
 
 #include "engine/base/name.h"
+#include "engine/base/version.h"
 
 /* Not symmetric in its bytes, so that a peer of the other byte order is refused too. */
-#define XYZ_WIRE_VERSION 7U
+#define XYZ_WIRE_VERSION 8U
 
 #define XYZ_EAGER_MAX (64 * XYZ_KIB)
 #define XYZ_MESSAGE_MAX (XYZ_EAGER_MAX + 256) /* head and body; every lane carries this much */
@@ -128,11 +129,12 @@ typedef struct {
 } xyz_strays_t;
 XYZ_WIRE_SIZE(xyz_strays_t, 8);
 
-/* What a rank publishes once, packed by address.c. The first two fields keep their place in every
- * version. */
+/* What a rank publishes once, packed by address.c. The first three fields are packed alike in
+ * every version; 0.1.0 leaves the third zero. */
 typedef struct {
     uint32_t wire_version;
-    char host[68];
+    char host[65];
+    uint8_t release[3];
     uint64_t node; /* equal for ranks that may share memory */
     uint32_t transports;
     uint16_t sleeps; /* it must be woken for what is put in its rings */

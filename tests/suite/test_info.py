@@ -3,7 +3,7 @@
 import json
 import re
 
-from .harness import BUILD, SERIES, SOFT, launcher, run, on
+from .harness import BUILD, SERIES, SOFT, TOP, checks, launcher, run, on
 from .test_verbs import locked
 
 INFO = BUILD / "prefix/bin/xyz-info"
@@ -28,9 +28,9 @@ def test_xyz_info_finds_all_well_on_a_node_with_no_device():
 
 @on("host")
 def test_xyz_info_explains_its_options_in_help_and_in_the_manual_page():
-    options = set(re.findall(r"^  (--\w+)", run(INFO, "--help"), re.MULTILINE))
+    options = set(re.findall(r"^  (--\S+)", run(INFO, "--help"), re.MULTILINE))
     page = (BUILD / "prefix/share/man/man1/xyz-info.1").read_text().replace("\\-", "-")
-    assert options == {"--check", "--json", "--help"} == set(re.findall(r"\.B (--\w+)\n", page))
+    assert options == set(re.findall(r"\.B (--\S+)\n", page)) and len(options) == 5
     assert "no option --jsno" in run(INFO, "--jsno", fails=True)
 
 
@@ -99,3 +99,26 @@ def test_xyz_info_checks_every_pair_of_nodes_and_names_each_failure():
 def test_xyz_info_checks_two_nodes():
     path = check_paths(2, 2)["node0", "node1"]
     assert path["status"] == "ok" and "192.0.2.11" in path["there"]
+
+
+@on("host")
+def test_one_version_is_shown_everywhere():
+    version = run(TOP / "config/version").strip()
+    assert re.fullmatch(r"\d+\.\d+\.\d+", version)
+    assert run(INFO, "--version").startswith(f"xyz {version}, ")
+    shown = re.findall(
+        r"mca:(\w+):xyz:version:\"?component:([\d.]+)", run("ompi_info", "--parsable")
+    )
+    assert dict(shown) == dict.fromkeys(["btl", "coll", "mtl", "osc"], version)
+    assert checks("btl", "one_exchange")[0]["version"] == version
+    assert f"\n## {version}\n" in (TOP / "CHANGELOG.md").read_text()
+
+
+@on("host")
+def test_a_node_with_no_usable_port_fails_the_health_check():
+    words = [INFO, "--require-port"]
+    assert "its driver is loaded" in run(*words, fails=True)
+    run(*words, env={"LD_PRELOAD": SOFT})
+    assert "bring a port up" in run(
+        *words, env={"LD_PRELOAD": SOFT, "SOFT_CARDS": "cx3:down=1"}, fails=True
+    )

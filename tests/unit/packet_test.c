@@ -69,10 +69,11 @@ static void a_peer_that_cannot_be_reached_is_explained(void **unused)
     (void)unused;
     world_open(4, NULL);
     world.addresses[1].wire_version++;
+    memcpy(world.addresses[1].release, (uint8_t[]){3, 14, 15}, 3);
     world.addresses[2].node++;
     world.addresses[3].shm.secret++;
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 1)),
-                 "another xyz, with wire version");
+                 "xyz 3.14.15 with wire version");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 2)), "different nodes");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 3)), "containers|0|here|3|here");
     ASSERT_FAILS(xyz_peer_require(world.engines[0], xyz_name(1, 9)), "xyz is not running");
