@@ -45,6 +45,7 @@ xyz_info_SOURCES = tools/info.h tools/launcher.c tools/main.c tools/node.c tools
 xyz_info_CPPFLAGS = $(ompi_cppflags)
 xyz_info_LDFLAGS = $(OMPI_LDFLAGS) $(OMPI_RPATH)
 xyz_info_LDADD = libmca_common_xyz.la -lmpi -lopen-pal $(OMPI_LIBS)
+dist_tool_SCRIPTS = tools/xyz-merge-traces
 dist_page_DATA = tools/xyz-info.1
 
 # Components are linked again as they are installed, and need their library in place by then.

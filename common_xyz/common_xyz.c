@@ -40,22 +40,17 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component)
     if (engine->parts[XYZ_PART_VERBS] != NULL && config.rendezvous != XYZ_RENDEZVOUS_COPY) {
         mca_common_xyz_rcache_open();
     }
+    mca_common_xyz_check_report_file(engine);
     mca_common_xyz_publish(&engine->address);
     mca_common_xyz_progress_start(engine);
     mca_common_xyz_dump_start(engine);
+    mca_common_xyz_evidence_start(engine);
     return engine;
 }
 
 void mca_common_xyz_flush(const opal_proc_t *proc)
 {
     xyz_engine_flush(engine, mca_common_xyz_name(proc));
-}
-
-static void write_report(FILE *out)
-{
-    xyz_fact_t facts[] = {{"component", engine->parts[XYZ_PART_TAGGED] != NULL ? "mtl" : "btl"},
-                          {"registration_cache", mca_common_xyz_rcache_is_on() ? "on" : "off"}};
-    xyz_engine_report(engine, facts, XYZ_COUNT(facts), out);
 }
 
 void mca_common_xyz_release(void)
@@ -67,9 +62,9 @@ void mca_common_xyz_release(void)
     mca_common_xyz_progress_stop();
     xyz_engine_drain(engine);
     mca_common_xyz_dump_stop();
-    if (engine->config.report != XYZ_REPORT_NONE) {
-        mca_common_xyz_print(write_report);
-    }
+    mca_common_xyz_file_summary(engine);
+    mca_common_xyz_evidence_stop();
+    mca_common_xyz_print_report(engine, "MPI_Finalize");
     xyz_engine_destroy(engine);
     engine = NULL;
 }

@@ -17,6 +17,20 @@ static atomic_bool is_wanted;
 static atomic_bool is_stopping;
 static _Atomic uint64_t last_poll;
 
+/* In one write, so that ranks' texts do not mingle. */
+static void print(void (*write)(FILE *out))
+{
+    char *text = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&text, &length);
+    if (out != NULL) {
+        write(out);
+        fclose(out);
+        fwrite(text, 1, length, stderr);
+        free(text);
+    }
+}
+
 static void write_title(FILE *out)
 {
     fprintf(out, "xyz state of rank %u in job %u on %s:", xyz_name_rank(engine->host.name),
@@ -44,7 +58,7 @@ static int dump_if_wanted(void)
     atomic_store_explicit(&last_poll, xyz_milliseconds(), memory_order_relaxed);
     if (atomic_load_explicit(&is_wanted, memory_order_relaxed) &&
         atomic_exchange(&is_wanted, false)) {
-        mca_common_xyz_print(write_state);
+        print(write_state);
     }
     return 0;
 }
@@ -54,7 +68,7 @@ static void *stand_in(void *unused)
     while (sem_wait(&signals) != 0 || !is_stopping) {
         sleep(PATIENCE_SECONDS);
         if (atomic_exchange(&is_wanted, false)) {
-            mca_common_xyz_print(write_absence);
+            print(write_absence);
         }
     }
     return unused;

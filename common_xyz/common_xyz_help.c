@@ -37,19 +37,6 @@ void mca_common_xyz_log(void *context, const char *line)
     opal_output(0, "xyz rank %u: %s", opal_proc_local_get()->proc_name.vpid, line);
 }
 
-void mca_common_xyz_print(void (*write)(FILE *out))
-{
-    char *text = NULL;
-    size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
-    if (out != NULL) {
-        write(out);
-        fclose(out);
-        fwrite(text, 1, length, stderr);
-        free(text);
-    }
-}
-
 /* Many ranks may meet the same fault. Lower ones speak first, and end the job before the others'
  * turn comes, so the user reads one message. */
 static void wait_for_turn(void)
@@ -65,6 +52,7 @@ static void wait_for_turn(void)
 void mca_common_xyz_fail_now(const xyz_problem_t *problem)
 {
     show(problem);
+    mca_common_xyz_evidence_save("fatal message");
     mca_common_xyz_abort_job();
     _exit(1);
 }

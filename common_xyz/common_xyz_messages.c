@@ -72,6 +72,8 @@ static const struct {
                   "  Raise ulimit -u, or do without it: --mca btl_xyz_progress off.\n"},
     {"no trace", "xyz: a rank on %s cannot write its trace to %s: %s.\n"
                  "  Set the trace parameter to a folder that every node can write to.\n"},
+    {"no report file", "xyz: rank 0 on %s cannot write the job's summary to %s: %s.\n"
+                       "  Set the report_file parameter to a file that it can write.\n"},
     {"no queue pair",
      "xyz: rank %s on %s cannot connect to rank %s on %s.\n"
      "  The device refuses another queue pair: %s.\n"

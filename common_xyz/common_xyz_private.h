@@ -18,15 +18,23 @@ void mca_common_xyz_tell(void *context, const xyz_problem_t *problem);
 XYZ_NORETURN void mca_common_xyz_fail_now(const xyz_problem_t *problem);
 void mca_common_xyz_log(void *context, const char *line);
 
-/* To standard error in one write, so that ranks' texts do not mingle. */
-void mca_common_xyz_print(void (*write)(FILE *out));
-
 /* common_xyz_progress.c and common_xyz_dump.c */
 bool mca_common_xyz_must_not_yield(void);
 void mca_common_xyz_progress_start(xyz_engine_t *running);
 void mca_common_xyz_progress_stop(void);
 void mca_common_xyz_dump_start(xyz_engine_t *running);
 void mca_common_xyz_dump_stop(void);
+
+/* common_xyz_report.c. `end` says what has ended the rank. All ranks call the last together. */
+void mca_common_xyz_check_report_file(const xyz_engine_t *engine);
+void mca_common_xyz_print_report(const xyz_engine_t *engine, const char *end);
+void mca_common_xyz_file_report(const xyz_engine_t *engine, const char *end);
+void mca_common_xyz_file_summary(const xyz_engine_t *engine);
+
+/* common_xyz_evidence.c */
+void mca_common_xyz_evidence_start(xyz_engine_t *running);
+void mca_common_xyz_evidence_save(const char *end);
+void mca_common_xyz_evidence_stop(void);
 
 /* common_xyz_select.c: the value of a framework's parameter, or NULL; and whether it names xyz */
 const char *mca_common_xyz_selection(const char *framework);
@@ -35,7 +43,8 @@ bool mca_common_xyz_is_listed(const char *list);
 /* common_xyz_pvars.c */
 void mca_common_xyz_register_counters(const mca_base_component_t *component);
 
-/* common_xyz_pmix.c */
+/* compat/pmix.c. The first is a put and a fence, which it gives up after so many seconds. */
+bool mca_common_xyz_share(const char *key, const void *data, size_t length, unsigned seconds);
 void mca_common_xyz_abort_job(void);
 unsigned mca_common_xyz_job_ranks(void);
 void mca_common_xyz_publish(const xyz_address_t *address);
@@ -45,7 +54,7 @@ bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *addres
 void mca_common_xyz_check_port_lists(const xyz_engine_t *engine);
 void mca_common_xyz_check_names(void);
 
-/* common_xyz_gpu.c */
+/* compat/gpu.c */
 void mca_common_xyz_gpu_start(bool as_mtl);
 
 /* common_xyz_topology.c */
@@ -79,6 +88,9 @@ void mca_common_xyz_watch_entry(mca_rcache_base_registration_t *entry, void *bas
                                 size_t *place);
 void mca_common_xyz_unwatch_entry(const size_t *place);
 void mca_common_xyz_replay_releases(mca_rcache_base_module_t *cache);
+
+/* workarounds/silent_abort.c */
+void mca_common_xyz_watch_aborts(void (*on_abort)(void));
 
 /* workarounds/late_mtl_parameter.c */
 bool mca_common_xyz_is_listed_early(const char *project, const char *framework);

@@ -7,8 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define AMPLE_LOCKED_MEMORY (256 * XYZ_MIB)
-
 /* The rail that a candidate's port is, or -1. */
 static int rail_of(const xyz_network_address_t *network, const xyz_candidate_t *candidate)
 {
@@ -110,10 +108,10 @@ static void show_locked_memory(bool matters)
     }
     const char *fix = "set memlock to unlimited in /etc/security/limits.conf, and "
                       "LimitMEMLOCK=infinity for the batch system's daemon";
-    info_finding("locked_memory", matters && limit.rlim_max < AMPLE_LOCKED_MEMORY ? fix : NULL,
+    info_finding("locked_memory", matters && limit.rlim_max < XYZ_AMPLE_LOCKED_MEMORY ? fix : NULL,
                  "%zu KiB%s", (size_t)limit.rlim_max / XYZ_KIB,
                  limit.rlim_max < xyz_budget_floor() ? ": too little for RDMA"
-                 : limit.rlim_max < AMPLE_LOCKED_MEMORY
+                 : limit.rlim_max < XYZ_AMPLE_LOCKED_MEMORY
                      ? ": RDMA works, but must pin large buffers again and again"
                      : "");
 }

@@ -1,6 +1,8 @@
 /* Addresses travel by PMIx, in Open MPI's exchange at start-up. */
 #include "common_xyz/common_xyz_private.h"
 
+#include <unistd.h>
+
 #if OPAL_MAJOR_VERSION >= 5
 #include "opal/mca/pmix/pmix-internal.h"
 #define SCOPE PMIX_GLOBAL
@@ -45,17 +47,48 @@ bool mca_common_xyz_get(xyz_name_t name, const char *key, void *data, size_t mos
     return true;
 }
 
-void mca_common_xyz_fence(void)
+static void end_fence(int status, void *outcome)
 {
+    *(_Atomic int *)outcome = status;
+}
+
+static bool fence_until(uint64_t deadline)
+{
+    enum { UNDER_WAY = 1 };
+    _Atomic int *outcome = malloc(sizeof(*outcome)); /* left to a fence that is given up */
+    if (outcome == NULL) {
+        return false;
+    }
+    *outcome = UNDER_WAY;
 #if OPAL_MAJOR_VERSION >= 5
-    pmix_info_t collect;
+    static pmix_info_t collect;
     PMIx_Info_load(&collect, PMIX_COLLECT_DATA, &(bool){true}, PMIX_BOOL);
     PMIx_Commit();
-    PMIx_Fence(NULL, 0, &collect, 1);
+    int status = PMIx_Fence_nb(NULL, 0, &collect, 1, end_fence, (void *)outcome);
 #else
     opal_pmix.commit();
-    opal_pmix.fence(NULL, true);
+    int status = opal_pmix.fence_nb(NULL, true, end_fence, (void *)outcome);
 #endif
+    while (status == 0 && *outcome == UNDER_WAY) {
+        if (xyz_milliseconds() > deadline) {
+            return false;
+        }
+        usleep(1000);
+    }
+    bool has_passed = *outcome == 0;
+    free((void *)outcome);
+    return has_passed;
+}
+
+void mca_common_xyz_fence(void)
+{
+    fence_until(UINT64_MAX);
+}
+
+bool mca_common_xyz_share(const char *key, const void *data, size_t length, unsigned seconds)
+{
+    mca_common_xyz_put(key, data, length);
+    return fence_until(xyz_milliseconds() + (uint64_t)seconds * 1000);
 }
 
 void mca_common_xyz_publish(const xyz_address_t *address)

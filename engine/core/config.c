@@ -309,6 +309,12 @@ static bool read_report(xyz_config_t *config, char *text)
     return index >= 0;
 }
 
+static bool read_report_file(xyz_config_t *config, char *text)
+{
+    memcpy(config->report_file, text, strlen(text) + 1);
+    return true;
+}
+
 static bool read_verbose(xyz_config_t *config, char *text)
 {
     return read_unsigned(text, 0, 9, &config->verbose);
@@ -378,6 +384,9 @@ const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS] = {
      "a folder's path of up to 1023 bytes", read_trace},
     {"report", "none", 2, "At the end, each rank prints its paths and counters to standard error",
      "none, text or json", read_report},
+    {"report_file", "", 2,
+     "At the end, rank 0 adds a summary of the whole job to this file; as JSON if it ends in .json",
+     "a file's path of up to 1023 bytes", read_report_file},
     {"verbose", "0", 3,
      "What each rank logs: from 1 its choices at start-up, from 3 its peers, from 5 each change of "
      "an endpoint's state, from 7 each probe",

@@ -59,7 +59,8 @@ typedef struct {
     int dump_signal; /* or 0 */
     unsigned verbose;
     xyz_report_t report;
-    char trace[XYZ_TEXT_MAX]; /* a folder, or empty */
+    char report_file[XYZ_TEXT_MAX]; /* or empty */
+    char trace[XYZ_TEXT_MAX];       /* a folder, or empty */
 } xyz_config_t;
 
 typedef struct {
@@ -71,7 +72,7 @@ typedef struct {
     bool (*read)(xyz_config_t *config, char *text);
 } xyz_parameter_t;
 
-#define XYZ_PARAMETERS 23
+#define XYZ_PARAMETERS 24
 extern const xyz_parameter_t xyz_parameters[XYZ_PARAMETERS];
 
 /* The names of a set of XYZ_TRANSPORT_*, with commas between. */

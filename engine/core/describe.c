@@ -2,11 +2,13 @@
 
 #include "engine/core/peer.h"
 
-void xyz_engine_report(const xyz_engine_t *engine, const xyz_fact_t *facts, size_t count, FILE *out)
+#include <sys/resource.h>
+
+void xyz_engine_report(const xyz_engine_t *engine, bool json, const xyz_fact_t *facts, size_t count,
+                       FILE *out)
 {
     char transports[XYZ_TRANSPORTS_TEXT];
     char choices[2048];
-    bool json = engine->config.report == XYZ_REPORT_JSON;
     xyz_transports_text(engine->address.transports, transports);
     xyz_choices_text(&engine->choices, choices, sizeof(choices));
     xyz_fact_t own[] = {{"version", XYZ_VERSION},
@@ -18,6 +20,28 @@ void xyz_engine_report(const xyz_engine_t *engine, const xyz_fact_t *facts, size
     xyz_report_facts(out, json, own, XYZ_COUNT(own));
     xyz_report_facts(out, json, facts, count);
     xyz_report_end(out, json, &engine->counters);
+}
+
+xyz_share_t xyz_engine_share(const xyz_engine_t *engine, bool has_cache)
+{
+    const xyz_counters_t *counters = &engine->counters;
+    bool has_port = engine->parts[XYZ_PART_VERBS] != NULL;
+    struct rlimit locked;
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    const bool applies[XYZ_HINTS] = {
+        [XYZ_HINT_NO_PORT] = !has_port && engine->host.job_ranks > engine->host.node_ranks,
+        [XYZ_HINT_LOCK_LIMIT] = has_port && locked.rlim_cur < XYZ_AMPLE_LOCKED_MEMORY,
+        [XYZ_HINT_NO_CACHE] = !has_cache && counters->registrations != 0,
+        [XYZ_HINT_BREAKS] = counters->broken_connections != 0,
+        [XYZ_HINT_MODULE] = counters->kernel_faults != 0,
+        [XYZ_HINT_FLOOD] = counters->peak_unexpected_bytes > engine->config.unexpected_limit,
+    };
+    xyz_share_t share = {.wire_version = XYZ_WIRE_VERSION, .counters = *counters};
+    memcpy(share.host, engine->address.host, sizeof(engine->address.host));
+    for (size_t i = 0; i < XYZ_HINTS; i++) {
+        share.hints |= (uint32_t)applies[i] << i;
+    }
+    return share;
 }
 
 static void ask_parts(const xyz_engine_t *engine, const xyz_peer_t *peer, FILE *out)

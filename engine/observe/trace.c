@@ -5,8 +5,11 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
 
 #define EVENTS 262144 /* 10 MiB */
 
@@ -24,8 +27,10 @@ struct xyz_trace {
     xyz_name_t name;
     char path[PATH_MAX];
     uint64_t card_time;
-    uint64_t count;
-    record_t records[EVENTS];
+    atomic_bool is_being_written;
+    _Atomic uint64_t missed;
+    _Atomic uint64_t count;
+    record_t records[EVENTS + 1]; /* the spare one may be in the making */
 };
 
 /* An engine that starts again, as with sessions, writes a file of its own. */
@@ -52,10 +57,15 @@ xyz_trace_t *xyz_trace_open(const char *folder, xyz_name_t name, char path[PATH_
 
 static void add(xyz_trace_t *trace, record_t record)
 {
+    if (trace->is_being_written) {
+        trace->missed++;
+        return;
+    }
     record.is_cards = trace->card_time != 0 &&
                       (record.event != XYZ_TRACE_SEND && record.event != XYZ_TRACE_TRANSFER_BEGIN);
     record.time = record.is_cards ? trace->card_time : xyz_nanoseconds();
-    trace->records[trace->count++ % EVENTS] = record;
+    trace->records[trace->count % XYZ_COUNT(trace->records)] = record;
+    trace->count++;
 }
 
 void xyz_trace_add(xyz_trace_t *trace, xyz_name_t peer, xyz_trace_event_t event, size_t bytes,
@@ -91,28 +101,49 @@ static void write_record(FILE *out, unsigned rank, const record_t *record)
     fputs("}}", out);
 }
 
-bool xyz_trace_close(xyz_trace_t *trace, const char *host, char path[PATH_MAX])
+/* What must be added to the monotonic clock to get the time of day. */
+static int64_t wall_clock_offset(void)
 {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec - (int64_t)xyz_nanoseconds();
+}
+
+bool xyz_trace_write(xyz_trace_t *trace, const char *host, char path[PATH_MAX])
+{
+    trace->is_being_written = true;
     unsigned rank = xyz_name_rank(trace->name);
-    uint64_t first = trace->count - xyz_min(trace->count, EVENTS);
+    uint64_t end = trace->count;
+    uint64_t first = end - xyz_min(end, EVENTS);
     bool has_card = false;
+    rewind(trace->file);
     fprintf(trace->file,
             "{\"traceEvents\":[\n{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":%u,\"args\":{"
             "\"name\":\"rank %u\"}}",
             rank + 1, rank);
-    for (uint64_t at = first; at < trace->count; at++) {
-        write_record(trace->file, rank, &trace->records[at % EVENTS]);
-        has_card |= trace->records[at % EVENTS].is_cards;
+    for (uint64_t at = first; at < end; at++) {
+        const record_t *record = &trace->records[at % XYZ_COUNT(trace->records)];
+        write_record(trace->file, rank, record);
+        has_card |= record->is_cards;
     }
     fprintf(trace->file,
-            "],\n\"displayTimeUnit\":\"ns\",\"metadata\":{\"xyz_trace\":1,\"rank\":%u,\"clock\":\"%"
-            "s\",\"lost_events\":%" PRIu64 ",\"host\":",
-            rank, has_card ? "card" : "host", first);
+            "],\n\"displayTimeUnit\":\"ns\",\"metadata\":{\"xyz_trace\":1,\"rank\":%u,\"job\":%u,"
+            "\"clock\":\"%s\",\"wall_clock_offset_ns\":%" PRId64 ",\"lost_events\":%" PRIu64
+            ",\"host\":",
+            rank, xyz_name_job(trace->name), has_card ? "card" : "host", wall_clock_offset(),
+            first + trace->missed);
     xyz_write_json_text(trace->file, host);
     fputs("}}\n", trace->file);
-    bool is_written = ferror(trace->file) == 0;
-    is_written &= fclose(trace->file) == 0;
+    trace->is_being_written = false;
     memcpy(path, trace->path, PATH_MAX);
+    return fflush(trace->file) == 0 && ferror(trace->file) == 0 &&
+           ftruncate(fileno(trace->file), ftello(trace->file)) == 0;
+}
+
+bool xyz_trace_close(xyz_trace_t *trace, const char *host, char path[PATH_MAX])
+{
+    bool is_written = xyz_trace_write(trace, host, path);
+    is_written &= fclose(trace->file) == 0;
     free(trace);
     return is_written;
 }

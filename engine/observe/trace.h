@@ -1,4 +1,4 @@
-/* The `trace` parameter: a rank's latest events, written at the end as a file for Perfetto. */
+/* The `trace` parameter: a rank's latest events, written as a file for Perfetto. */
 #ifndef XYZ_OBSERVE_TRACE_H
 #define XYZ_OBSERVE_TRACE_H
 
@@ -16,8 +16,10 @@ typedef enum {
 
 typedef struct xyz_trace xyz_trace_t;
 
-/* Makes a new file in the folder, and says which. These two fail with errno set. */
+/* Makes a new file in the folder, and says which. These three fail with errno set. Any thread may
+ * write the file as it is so far; events that come meanwhile are lost. Closing writes it anew. */
 xyz_trace_t *xyz_trace_open(const char *folder, xyz_name_t name, char path[PATH_MAX]);
+bool xyz_trace_write(xyz_trace_t *trace, const char *host, char path[PATH_MAX]);
 bool xyz_trace_close(xyz_trace_t *trace, const char *host, char path[PATH_MAX]);
 
 /* `object` pairs a transfer's two events. */

@@ -108,8 +108,8 @@ static void text_stays_text_in_a_json_report(void **unused)
     char *text;
     size_t length;
     FILE *out = open_memstream(&text, &length);
-    world_open(1, "report json");
-    xyz_engine_report(world.engines[0], &(xyz_fact_t){"key", "a\"\\\n%s"}, 1, out);
+    world_open(1, NULL);
+    xyz_engine_report(world.engines[0], true, &(xyz_fact_t){"key", "a\"\\\n%s"}, 1, out);
     fclose(out);
     assert_non_null(strstr(text, "\"key\":\"a\\u0022\\u005c\\u000a%s\","));
     free(text);
