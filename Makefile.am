@@ -25,26 +25,26 @@ component_LTLIBRARIES = mca_btl_xyz.la mca_coll_xyz.la mca_mtl_xyz.la mca_osc_xy
 mca_btl_xyz_la_SOURCES = $(btl_sources)
 mca_btl_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_btl_xyz_la_LDFLAGS = $(component_ldflags)
-mca_btl_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
+mca_btl_xyz_la_LIBADD = libmca_common_xyz.la $(OMPI_UPPER_LIB) -lopen-pal
 mca_coll_xyz_la_SOURCES = $(coll_sources)
 mca_coll_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_coll_xyz_la_LDFLAGS = $(component_ldflags)
-mca_coll_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
+mca_coll_xyz_la_LIBADD = libmca_common_xyz.la $(OMPI_UPPER_LIB) -lopen-pal
 mca_mtl_xyz_la_SOURCES = $(mtl_sources)
 mca_mtl_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_mtl_xyz_la_LDFLAGS = $(component_ldflags)
-mca_mtl_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
+mca_mtl_xyz_la_LIBADD = libmca_common_xyz.la $(OMPI_UPPER_LIB) -lopen-pal
 mca_osc_xyz_la_SOURCES = $(osc_sources)
 mca_osc_xyz_la_CPPFLAGS = $(ompi_cppflags)
 mca_osc_xyz_la_LDFLAGS = $(component_ldflags)
-mca_osc_xyz_la_LIBADD = libmca_common_xyz.la -lmpi -lopen-pal
+mca_osc_xyz_la_LIBADD = libmca_common_xyz.la $(OMPI_UPPER_LIB) -lopen-pal
 
 tool_PROGRAMS = xyz-info
 xyz_info_SOURCES = tools/info.h tools/launcher.c tools/main.c tools/node.c tools/output.c \
     tools/paths.c tools/selection.c tools/trial.c
 xyz_info_CPPFLAGS = $(ompi_cppflags)
 xyz_info_LDFLAGS = $(OMPI_LDFLAGS) $(OMPI_RPATH)
-xyz_info_LDADD = libmca_common_xyz.la -lmpi -lopen-pal $(OMPI_LIBS)
+xyz_info_LDADD = libmca_common_xyz.la -lmpi $(OMPI_UPPER_LIB) -lopen-pal $(OMPI_LIBS)
 dist_tool_SCRIPTS = tools/xyz-merge-traces
 dist_page_DATA = tools/xyz-info.1
 

@@ -36,8 +36,8 @@ bool mca_coll_xyz_start(mca_coll_xyz_module_t *module, ompi_communicator_t *comm
 void mca_coll_xyz_stop(mca_coll_xyz_module_t *module);
 
 /* coll_xyz_bcast.c */
-int mca_coll_xyz_bcast(void *data, int count, ompi_datatype_t *datatype, int root,
-                       ompi_communicator_t *comm, mca_coll_base_module_t *base);
+int mca_coll_xyz_bcast(void *data, mca_common_xyz_count_t count, ompi_datatype_t *datatype,
+                       int root, ompi_communicator_t *comm, mca_coll_base_module_t *base);
 
 static inline xyz_name_t mca_coll_xyz_name(ompi_communicator_t *comm, int rank)
 {

@@ -53,7 +53,7 @@ static int spread(mca_coll_xyz_module_t *module, int length, int root, ompi_comm
 
 /* A barrier now and then keeps the roots from overrunning receivers, or what they keep to repair.
  */
-static int multicast(mca_coll_xyz_module_t *module, void *data, int count,
+static int multicast(mca_coll_xyz_module_t *module, void *data, mca_common_xyz_count_t count,
                      ompi_datatype_t *datatype, int root, ompi_communicator_t *comm)
 {
     int length = (int)((size_t)count * datatype->super.size);
@@ -74,8 +74,8 @@ static int multicast(mca_coll_xyz_module_t *module, void *data, int count,
     return error;
 }
 
-int mca_coll_xyz_bcast(void *data, int count, ompi_datatype_t *datatype, int root,
-                       ompi_communicator_t *comm, mca_coll_base_module_t *base)
+int mca_coll_xyz_bcast(void *data, mca_common_xyz_count_t count, ompi_datatype_t *datatype,
+                       int root, ompi_communicator_t *comm, mca_coll_base_module_t *base)
 {
     mca_coll_xyz_module_t *module = (mca_coll_xyz_module_t *)base;
     size_t length = (size_t)count * datatype->super.size;

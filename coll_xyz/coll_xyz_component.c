@@ -43,6 +43,20 @@ static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
     module->previous = comm->c_coll->coll_bcast;
     module->previous_module = comm->c_coll->coll_bcast_module;
     OBJ_RETAIN(module->previous_module);
+    if (MCA_COMMON_XYZ_COLL_INSTALLS_ITSELF) {
+        comm->c_coll->coll_bcast = mca_coll_xyz_bcast;
+        comm->c_coll->coll_bcast_module = base;
+    }
+    return OMPI_SUCCESS;
+}
+
+static int uninstall(mca_coll_base_module_t *base, ompi_communicator_t *comm)
+{
+    const mca_coll_xyz_module_t *module = (mca_coll_xyz_module_t *)base;
+    if (comm->c_coll->coll_bcast_module == base) {
+        comm->c_coll->coll_bcast = module->previous;
+        comm->c_coll->coll_bcast_module = module->previous_module;
+    }
     return OMPI_SUCCESS;
 }
 
@@ -58,6 +72,7 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *priority)
         xyz_fail_no_memory(engine);
     }
     module->super.coll_module_enable = enable;
+    module->super.coll_module_disable = MCA_COMMON_XYZ_COLL_INSTALLS_ITSELF ? uninstall : NULL;
     module->super.coll_bcast = mca_coll_xyz_bcast;
     *priority = PRIORITY;
     return &module->super;

@@ -3,28 +3,39 @@
 #include "common_xyz/common_xyz_private.h"
 #include "common_xyz/common_xyz_walk.h"
 
-/* The convertor's stack is not kept up. Its checksum's fields, which are unused, hold the bookmark.
- */
+/* The convertor's stack is not kept up, and its last place holds this instead. Open MPI overwrites
+ * that when it repositions a deep type, which the seal shows. */
+typedef struct {
+    mca_common_xyz_bookmark_t bookmark;
+    uintptr_t seal;
+} kept_t;
+_Static_assert(sizeof(kept_t) <= sizeof(dt_stack_t), "it fits a place in the stack");
+
+static uintptr_t seal_of(const opal_convertor_t *convertor)
+{
+    return ((uintptr_t)convertor->pDesc + convertor->bConverted) * 0x9e3779b97f4a7c15U;
+}
+
 static size_t move(opal_convertor_t *convertor, void *packed, size_t length, bool packs)
 {
     size_t offset = convertor->bConverted;
-    mca_common_xyz_bookmark_t bookmark = {0};
+    dt_stack_t *place = &convertor->static_stack[DT_STATIC_STACK_SIZE - 1];
+    kept_t kept = {0};
     if (offset != 0) {
-        bookmark = (mca_common_xyz_bookmark_t){convertor->checksum, convertor->csum_ui1,
-                                               convertor->csum_ui2};
+        memcpy(&kept, place, sizeof(kept));
+        kept = kept.seal == seal_of(convertor) ? kept : (kept_t){0};
     }
     length = xyz_min(length, convertor->local_size - offset);
     if (packs) {
-        mca_common_xyz_gather(convertor->pDesc, convertor->pBaseBuf, offset, length, &bookmark,
+        mca_common_xyz_gather(convertor->pDesc, convertor->pBaseBuf, offset, length, &kept.bookmark,
                               packed);
     } else {
-        mca_common_xyz_scatter(convertor->pDesc, convertor->pBaseBuf, offset, length, &bookmark,
-                               packed);
+        mca_common_xyz_scatter(convertor->pDesc, convertor->pBaseBuf, offset, length,
+                               &kept.bookmark, packed);
     }
     convertor->bConverted += length;
-    convertor->checksum = bookmark.body;
-    convertor->csum_ui1 = bookmark.entry;
-    convertor->csum_ui2 = bookmark.offset;
+    kept.seal = seal_of(convertor);
+    memcpy(place, &kept, sizeof(kept));
     return length;
 }
 

@@ -16,12 +16,15 @@ xyz_ask() {
 }
 xyz_version=$(xyz_ask "" ompi:version:full)
 AS_CASE([$xyz_version],
-    [4.1.*|5.0.*], [],
-    [[[0-4]].*], [AC_MSG_ERROR([Open MPI $xyz_version is too old. xyz needs 4.1 or 5.0: install one, and give --with-ompi=PREFIX.])],
-    [AC_MSG_ERROR([Open MPI ${xyz_version:-of an unknown version} is not supported: its internals differ from those of 4.1 and 5.0. Use a later xyz, or give --with-ompi=PREFIX of a 4.1 or 5.0.])])
+    [4.1.*|5.0.*|6.0.*], [],
+    [[[0-4]].*], [AC_MSG_ERROR([Open MPI $xyz_version is too old. xyz needs 4.1, 5.0 or 6.0: install one, and give --with-ompi=PREFIX.])],
+    [AC_MSG_ERROR([Open MPI ${xyz_version:-of an unknown version} is not supported: its internals differ from those of 4.1, 5.0 and 6.0. Use a later xyz, or give --with-ompi=PREFIX of one of those.])])
 xyz_incdir=$(xyz_ask "--path incdir" path:incdir)
 xyz_libdir=$(xyz_ask "--path libdir" path:libdir)
 OMPI_LDFLAGS="-L$xyz_libdir"
+dnl From 6.0 on, libmpi has only the bindings, which a program on the standard ABI must not get.
+AS_CASE([$xyz_version], [6.*], [OMPI_UPPER_LIB=-lopen_mpi], [OMPI_UPPER_LIB=-lmpi])
+AC_SUBST([OMPI_UPPER_LIB])
 AC_SUBST([OMPI_RPATH], ["-R $xyz_libdir"])
 AS_IF([test -n "$with_ompi_source"], [XYZ_HEADERS_FROM_SOURCE], [XYZ_INSTALLED_HEADERS])
 XYZ_CHECK_HEADERS
@@ -39,7 +42,7 @@ dnl Open MPI leaves out some headers that its others include; ours are found onl
 OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common_xyz/compat/missing"
 OMPI_LDFLAGS="$OMPI_LDFLAGS -Wl,-z,defs"
 OMPI_LIBS=-lhwloc
-AS_CASE([$xyz_version], [5.*], [
+AS_CASE([$xyz_version], [[[56]].*], [
     OMPI_CPPFLAGS="$OMPI_CPPFLAGS $(pkg-config --cflags pmix 2>/dev/null | sed 's/-I/-isystem /g')"
     OMPI_LIBS="$OMPI_LIBS $(pkg-config --libs pmix 2>/dev/null || echo -lpmix)"])
 ])
@@ -74,7 +77,7 @@ dnl value of each to the other. So Debian 13's line for PMIx must go.
 AC_DEFUN([XYZ_CHOOSE_FOLDERS], [
 pmixdir=
 pmixconf=
-AS_CASE([$xyz_version], [5.*], [
+AS_CASE([$xyz_version], [[[56]].*], [
     xyz_pmix=$(ldd "$OMPI_INFO" | sed -n 's/.*libpmix\.so.* => \(.*\) (.*/\1/p')
     pmixdir=$(dirname "$(readlink -f "$xyz_pmix")")/pmix])
 AS_IF([test "$prefix" = NONE], [

@@ -53,8 +53,8 @@ static inline mca_osc_xyz_module_t *mca_osc_xyz_module(const ompi_win_t *win)
 }
 
 /* osc_xyz_module.c */
-int mca_osc_xyz_open(ompi_win_t *win, void **base, size_t size, int unit, ompi_communicator_t *comm,
-                     opal_info_t *info, int flavor, int *model);
+int mca_osc_xyz_open(ompi_win_t *win, void **base, size_t size, mca_common_xyz_unit_t unit,
+                     ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model);
 void mca_osc_xyz_keep_hint(ompi_win_t *win, char *key, char *otherwise);
 
 /* workarounds/sm_hint.c */

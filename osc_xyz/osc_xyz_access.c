@@ -3,6 +3,7 @@
 
 #define LONGEST_COMPARED 32
 
+typedef mca_common_xyz_count_t amount_t;
 typedef mca_osc_xyz_call_t call_t;
 typedef mca_osc_xyz_data_t data_t;
 
@@ -153,15 +154,17 @@ XYZ_INLINE bool add_one(const void *from, void *into, int number)
 }
 
 XYZ_INLINE bool reduce_fast(ompi_win_t *win, const data_t *own, const data_t *result, int rank,
-                            ptrdiff_t displacement, int count, ompi_datatype_t *type,
+                            ptrdiff_t displacement, amount_t count, ompi_datatype_t *type,
                             const ompi_op_t *op)
 {
     size_t length = (size_t)count * type->super.size;
     int number = ompi_datatype_is_predefined(type) ? ompi_op_ddt_map[type->id] : -1;
     const ompi_op_base_op_fns_t *functions = &op->o_func.intrinsic;
+    int elements = (int)count;
     char *place;
-    if (number < 0 || !(op->o_flags & OMPI_OP_FLAGS_INTRINSIC) || op->op_type > OMPI_OP_MINLOC ||
-        op == MPI_NO_OP || functions->fns[number] == NULL || !is_alike(own, (size_t)count, type) ||
+    if (number < 0 || (size_t)count > INT_MAX || !(op->o_flags & OMPI_OP_FLAGS_INTRINSIC) ||
+        op->op_type > OMPI_OP_MINLOC || op == MPI_NO_OP || functions->fns[number] == NULL ||
+        !is_alike(own, (size_t)count, type) ||
         (result->type != NULL && !is_alike(result, (size_t)count, type))) {
         return false;
     }
@@ -175,15 +178,15 @@ XYZ_INLINE bool reduce_fast(ompi_win_t *win, const data_t *own, const data_t *re
         xyz_copy(result->address, place, length);
     }
     if (count != 1 || op != MPI_SUM || !add_one(own->address, place, number)) {
-        functions->fns[number](own->address, place, &count, &type, functions->modules[number]);
+        functions->fns[number](own->address, place, &elements, &type, functions->modules[number]);
     }
     xyz_turns_end_update(target->turns);
     return true;
 }
 
-XYZ_INLINE int put_with(const void *address, int own_count, ompi_datatype_t *own_type, int rank,
-                        ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win,
-                        ompi_request_t **request)
+XYZ_INLINE int put_with(const void *address, amount_t own_count, ompi_datatype_t *own_type,
+                        int rank, ptrdiff_t displacement, amount_t count, ompi_datatype_t *type,
+                        ompi_win_t *win, ompi_request_t **request)
 {
     data_t origin = {(void *)address, (size_t)own_count, own_type};
     if (request == NULL && copy_fast(win, &origin, rank, displacement, (size_t)count, type, true)) {
@@ -199,9 +202,9 @@ XYZ_INLINE int put_with(const void *address, int own_count, ompi_datatype_t *own
                                        request});
 }
 
-XYZ_INLINE int get_with(void *address, int own_count, ompi_datatype_t *own_type, int rank,
-                        ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win,
-                        ompi_request_t **request)
+XYZ_INLINE int get_with(void *address, amount_t own_count, ompi_datatype_t *own_type, int rank,
+                        ptrdiff_t displacement, amount_t count, ompi_datatype_t *type,
+                        ompi_win_t *win, ompi_request_t **request)
 {
     data_t result = {address, (size_t)own_count, own_type};
     if (request == NULL &&
@@ -219,10 +222,10 @@ XYZ_INLINE int get_with(void *address, int own_count, ompi_datatype_t *own_type,
 }
 
 /* With no result type, it only accumulates. */
-XYZ_INLINE int fetch_with(const void *address, int own_count, ompi_datatype_t *own_type,
-                          void *result, int result_count, ompi_datatype_t *result_type, int rank,
-                          ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_op_t *op,
-                          ompi_win_t *win, ompi_request_t **request)
+XYZ_INLINE int fetch_with(const void *address, amount_t own_count, ompi_datatype_t *own_type,
+                          void *result, amount_t result_count, ompi_datatype_t *result_type,
+                          int rank, ptrdiff_t displacement, amount_t count, ompi_datatype_t *type,
+                          ompi_op_t *op, ompi_win_t *win, ompi_request_t **request)
 {
     if (request == NULL && reduce_fast(win, &(data_t){(void *)address, (size_t)own_count, own_type},
                                        &(data_t){result, (size_t)result_count, result_type}, rank,
@@ -243,37 +246,39 @@ XYZ_INLINE int fetch_with(const void *address, int own_count, ompi_datatype_t *o
                : MPI_ERR_OP;
 }
 
-XYZ_INLINE int accumulate_with(const void *address, int own_count, ompi_datatype_t *own_type,
-                               int rank, ptrdiff_t displacement, int count, ompi_datatype_t *type,
-                               ompi_op_t *op, ompi_win_t *win, ompi_request_t **request)
+XYZ_INLINE int accumulate_with(const void *address, amount_t own_count, ompi_datatype_t *own_type,
+                               int rank, ptrdiff_t displacement, amount_t count,
+                               ompi_datatype_t *type, ompi_op_t *op, ompi_win_t *win,
+                               ompi_request_t **request)
 {
     return fetch_with(address, own_count, own_type, NULL, 0, NULL, rank, displacement, count, type,
                       op, win, request);
 }
 
-static int put(const void *address, int own_count, ompi_datatype_t *own_type, int rank,
-               ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win)
+static int put(const void *address, amount_t own_count, ompi_datatype_t *own_type, int rank,
+               ptrdiff_t displacement, amount_t count, ompi_datatype_t *type, ompi_win_t *win)
 {
     return put_with(address, own_count, own_type, rank, displacement, count, type, win, NULL);
 }
 
-static int get(void *address, int own_count, ompi_datatype_t *own_type, int rank,
-               ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win)
+static int get(void *address, amount_t own_count, ompi_datatype_t *own_type, int rank,
+               ptrdiff_t displacement, amount_t count, ompi_datatype_t *type, ompi_win_t *win)
 {
     return get_with(address, own_count, own_type, rank, displacement, count, type, win, NULL);
 }
 
-static int accumulate(const void *address, int own_count, ompi_datatype_t *own_type, int rank,
-                      ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_op_t *op,
+static int accumulate(const void *address, amount_t own_count, ompi_datatype_t *own_type, int rank,
+                      ptrdiff_t displacement, amount_t count, ompi_datatype_t *type, ompi_op_t *op,
                       ompi_win_t *win)
 {
     return accumulate_with(address, own_count, own_type, rank, displacement, count, type, op, win,
                            NULL);
 }
 
-static int fetch(const void *address, int own_count, ompi_datatype_t *own_type, void *result,
-                 int result_count, ompi_datatype_t *result_type, int rank, ptrdiff_t displacement,
-                 int count, ompi_datatype_t *type, ompi_op_t *op, ompi_win_t *win)
+static int fetch(const void *address, amount_t own_count, ompi_datatype_t *own_type, void *result,
+                 amount_t result_count, ompi_datatype_t *result_type, int rank,
+                 ptrdiff_t displacement, amount_t count, ompi_datatype_t *type, ompi_op_t *op,
+                 ompi_win_t *win)
 {
     return fetch_with(address, own_count, own_type, result, result_count, result_type, rank,
                       displacement, count, type, op, win, NULL);

@@ -39,8 +39,8 @@ static bool look_at_ranks(xyz_engine_t *engine, const ompi_communicator_t *comm,
     return all_run;
 }
 
-static int query(ompi_win_t *win, void **base, size_t size, int unit, ompi_communicator_t *comm,
-                 opal_info_t *info, int flavor)
+static int query(ompi_win_t *win, void **base, size_t size, mca_common_xyz_unit_t unit,
+                 ompi_communicator_t *comm, opal_info_t *info, int flavor)
 {
     (void)unit, (void)info;
     xyz_engine_t *engine = mca_common_xyz_engine();
@@ -59,7 +59,7 @@ static int query(ompi_win_t *win, void **base, size_t size, int unit, ompi_commu
 }
 
 ompi_osc_base_component_t mca_osc_xyz_component = {
-    .osc_version = {OMPI_OSC_BASE_VERSION_3_0_0, MCA_COMMON_XYZ_IDENTITY,
+    .osc_version = {MCA_COMMON_XYZ_OSC_VERSION, MCA_COMMON_XYZ_IDENTITY,
                     .mca_register_component_params = register_parameters},
     .osc_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
     .osc_init = init,

@@ -34,10 +34,14 @@ static int detach(ompi_win_t *win, const void *base)
     return is_detached ? MPI_SUCCESS : MPI_ERR_ARG;
 }
 
-static int query_shared(ompi_win_t *win, int rank, size_t *size, int *unit, void *base)
+static int query_shared(ompi_win_t *win, int rank, size_t *size, mca_common_xyz_unit_t *unit,
+                        void *base)
 {
-    (void)win, (void)rank, (void)size, (void)unit, (void)base;
-    return MPI_ERR_RMA_FLAVOR;
+    (void)rank, (void)size, (void)unit, (void)base;
+    if (mca_osc_xyz_module(win)->rma.is_dynamic) {
+        return MPI_ERR_RMA_FLAVOR;
+    }
+    return MCA_COMMON_XYZ_ERR_NOT_SHARED;
 }
 
 static void destroy(mca_osc_xyz_module_t *module)
@@ -126,16 +130,16 @@ static void open_own_side(mca_osc_xyz_module_t *module, void *base, size_t size)
     xyz_unlock(rma->engine);
 }
 
-int mca_osc_xyz_open(ompi_win_t *win, void **base, size_t size, int unit, ompi_communicator_t *comm,
-                     opal_info_t *info, int flavor, int *model)
+int mca_osc_xyz_open(ompi_win_t *win, void **base, size_t size, mca_common_xyz_unit_t unit,
+                     ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model)
 {
     (void)info;
     xyz_engine_t *engine = mca_common_xyz_engine();
     terms_t terms = {ompi_comm_rank(comm) == 0 ? xyz_random() : 0, (uint64_t)unit, ~(uint64_t)unit,
                      ~size};
     int error = agree(&terms, comm);
-    if (error != OMPI_SUCCESS) {
-        return error;
+    if (error != OMPI_SUCCESS || terms.unit > UINT32_MAX) {
+        return error != OMPI_SUCCESS ? error : MPI_ERR_DISP;
     }
     mca_osc_xyz_module_t *module = aligned_alloc(alignof(mca_osc_xyz_module_t), sizeof(*module));
     if (module == NULL) {

@@ -24,6 +24,29 @@ static inline bool mca_common_xyz_is_finalizing(void)
     return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
 }
 
+#if OMPI_MAJOR_VERSION >= 6
+typedef size_t mca_common_xyz_count_t;
+typedef ptrdiff_t mca_common_xyz_unit_t;
+#define MCA_COMMON_XYZ_OSC_VERSION OMPI_OSC_BASE_VERSION_4_0_0
+#define MCA_COMMON_XYZ_COLL_COMPONENT mca_coll_base_component_3_0_0_t
+#define MCA_COMMON_XYZ_COLL_VERSION MCA_COLL_BASE_VERSION_3_0_0
+#define MCA_COMMON_XYZ_COLL_INSTALLS_ITSELF true
+#define MCA_COMMON_XYZ_ERR_NOT_SHARED OMPI_ERR_NOT_SUPPORTED /* which gives a size of 0 */
+#else
+typedef int mca_common_xyz_count_t;
+typedef int mca_common_xyz_unit_t;
+#define MCA_COMMON_XYZ_OSC_VERSION OMPI_OSC_BASE_VERSION_3_0_0
+#if OMPI_MAJOR_VERSION == 5
+#define MCA_COMMON_XYZ_COLL_COMPONENT mca_coll_base_component_2_4_0_t
+#define MCA_COMMON_XYZ_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#else
+#define MCA_COMMON_XYZ_COLL_COMPONENT mca_coll_base_component_2_0_0_t
+#define MCA_COMMON_XYZ_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
+#endif
+#define MCA_COMMON_XYZ_COLL_INSTALLS_ITSELF false
+#define MCA_COMMON_XYZ_ERR_NOT_SHARED MPI_ERR_RMA_FLAVOR
+#endif
+
 #if OMPI_MAJOR_VERSION >= 5
 
 #include "ompi/mca/bml/base/base.h"
@@ -34,8 +57,6 @@ static inline bool mca_common_xyz_is_finalizing(void)
 #pragma weak ompi_group_all_failed_procs
 #pragma weak ompi_group_afp_mutex
 
-#define MCA_COMMON_XYZ_COLL_COMPONENT mca_coll_base_component_2_4_0_t
-#define MCA_COMMON_XYZ_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
 #define MCA_COMMON_XYZ_MTL_FLAGS MCA_MTL_BASE_FLAG_SUPPORTS_EXT_CID
 
 /* Defines the component's init function around `start`, which takes no arguments. One-sided needs
@@ -72,8 +93,6 @@ static inline bool mca_common_xyz_keeps_communicators(void)
 
 #else
 
-#define MCA_COMMON_XYZ_COLL_COMPONENT mca_coll_base_component_2_0_0_t
-#define MCA_COMMON_XYZ_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define MCA_COMMON_XYZ_MTL_FLAGS 0
 
 /* MPI_Finalize frees them whoever holds them, and a freed receive may complete after that. */

@@ -2,7 +2,7 @@
  * under cm, which may also read past the user's buffer. So the request here takes the PML's place,
  * and starts a plain buffered send.
  *
- * Needed by 4.1, and by 5.0 up to 5.0.10. Built into both components. */
+ * Needed by 4.1, by 5.0 up to 5.0.10, and under cm by 6.0. Built into both components. */
 #include "common_xyz/workarounds/workarounds.h"
 
 #include "ompi/communicator/communicator.h"

@@ -30,7 +30,12 @@ static int create_stream(int device, opal_accelerator_stream_t **stream)
     return 0;
 }
 
-static int create_event(int device, opal_accelerator_event_t **event)
+static int create_event(int device, opal_accelerator_event_t **event
+#if OPAL_MAJOR_VERSION >= 6
+                        ,
+                        __attribute__((unused)) bool is_shared
+#endif
+)
 {
     (void)device;
     *event = OBJ_NEW(opal_accelerator_event_t);

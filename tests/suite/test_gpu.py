@@ -7,7 +7,7 @@ from .harness import the_one_message
 PATH = "OMPI_MCA_opal_mca_base_component_path"
 
 
-@on("host guest", COMPONENTS, when=SERIES == "5.0")
+@on("host guest", COMPONENTS, when=SERIES != "4.1")
 def test_gpu_buffers_are_staged(component):
     env = {PATH: f"{BUILD}/accelerator:{environment()[PATH]}", "OMPI_MCA_accelerator": "pretended"}
     for report in checks(component, "gpu", env=env):

@@ -67,7 +67,7 @@ def configure(*flags, **options):
         return run(TOP / "configure", *flags, cwd=folder, **options)
 
 
-@on("install", [("4.0.7", "too old"), ("6.0.0", "not supported"), ("5.0.3", "--with-ompi-source")])
+@on("install", [("4.0.7", "too old"), ("6.1.0", "not supported"), ("5.0.3", "--with-ompi-source")])
 def test_configure_says_what_to_do_about_another_open_mpi(case):
     version, advice = case
     with tempfile.TemporaryDirectory() as prefix:

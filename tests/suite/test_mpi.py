@@ -96,7 +96,7 @@ def test_each_sender_may_pass_that_limit_by_one_window():
     assert 2 * MIB < receiver["peak_unexpected_bytes"] <= 2 * MIB + 4 * (MIB + (64 << 10))
 
 
-@on("host guest", COMPONENTS, when=SERIES == "5.0")
+@on("host guest", COMPONENTS, when=SERIES != "4.1")
 def test_sessions_and_partitions_work(component):
     output = run(*launcher(component, report="json"), BUILD / "sessions")
     assert "passed" in output

@@ -84,7 +84,7 @@ def test_a_receive_may_be_freed_while_it_completes():
     checks("mtl", check, 1, env={"CHECKS_THREADS": 1})
 
 
-@on("host", when=SERIES == "5.0")
+@on("host", when=SERIES != "4.1")
 def test_an_intercommunicator_from_groups_has_a_context_as_early_5_0_numbers_it():
     checks("mtl", "a_communicator_may_be_numbered_from_anothers_block")
 
