@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-3-Clause
-# make [KDIR=the kernel's headers] [modules | modules_install | clean]
+# make [KDIR=the kernel's headers] [OFED=another OFED's] [modules | modules_install | clean]
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
 modules modules_install clean:

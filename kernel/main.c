@@ -3,7 +3,6 @@
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/sched/mm.h>
-#include <linux/version.h>
 #include <linux/vmalloc.h>
 
 #include "private.h"
@@ -68,7 +67,7 @@ static int rv_file_mmap(struct file *file, struct vm_area_struct *vma)
 
 	if (vma->vm_flags & (VM_WRITE | VM_EXEC))
 		return -EPERM;
-#if KERNEL_VERSION(6, 3, 0) <= LINUX_VERSION_CODE
+#ifdef RV_HAS_VM_FLAGS_CLEAR
 	vm_flags_clear(vma, VM_MAYWRITE | VM_MAYEXEC);
 #else
 	vma->vm_flags &= ~(VM_MAYWRITE | VM_MAYEXEC);

@@ -10,7 +10,6 @@
 #include <linux/mm.h>
 #include <linux/random.h>
 #include <linux/sched/signal.h>
-#include <linux/version.h>
 
 #include "private.h"
 
@@ -18,8 +17,8 @@
 #define RV_MAX_HANDLES 65536
 #define RV_CACHE_REGIONS 256 /* so that 128 ranks fit one user's quota */
 
-/* Before 6.2, only a pin for writing gets the process a page of its own. */
-#if KERNEL_VERSION(6, 2, 0) <= LINUX_VERSION_CODE
+/* In older kernels, only a pin for writing gets the process a page of its own. */
+#ifdef RV_HAS_UNSHARING_PIN
 #define RV_PIN_READ 0
 #else
 #define RV_PIN_READ (FOLL_WRITE | FOLL_FORCE)

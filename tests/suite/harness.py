@@ -97,7 +97,7 @@ SERIES = re.search(r"\d+\.\d+", subprocess.getoutput("mpirun --version"))[0]
 def launcher(component, ranks=2, nodes=2, **parameters):
     """mpirun and its flags. In a lone guest, the two ranks are made to use the device."""
     words = ["mpirun", "-n", ranks, "--oversubscribe"]
-    if BED in ("guest", "kernel-one", "kernel-6.12"):
+    if BED in ("guest", "kernel-one", "kernel-newer"):
         parameters.setdefault("transports", "srq")
     if BED in ("two-guests", "soft", "kernel-pair"):
         name = "soft" if BED == "soft" else "node"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -64,12 +65,27 @@ def churning():
 @on("kernel-host")
 def test_checkpatch_and_sparse_are_clean():
     sources = sorted((TOP / "kernel").glob("*.[ch]"))
-    # A module for two kernels has to tell them apart.
-    words = ["--no-tree", "--terse", "--ignore", "LINUX_VERSION_CODE", "--file", *sources]
+    words = ["--no-tree", "--terse", "--file", *sources]
     assert run(BUILD / "guest-kernel/checkpatch/checkpatch.pl", *words) == ""
     headers = "/usr/src/linux-headers-" + (BUILD / "guest-kernel/version").read_text().strip()
     output = run("make", "-C", BUILD / "module", f"KDIR={headers}", "C=2")
     assert output.count("CHECK") >= 5 and not re.search(r"/module/\S+ (warning|error)", output)
+
+
+@on("kernel-host")
+def test_the_module_builds_against_another_ofed(tmp_path):
+    """That is played by a copy of the kernel's RDMA headers, with one symbol's version changed."""
+    version = (BUILD / "guest-kernel/version").read_text().strip()
+    headers, ofed = Path(f"/usr/src/linux-headers-{version}"), tmp_path / "ofed"
+    words = ["make", "-j2", "-C", tmp_path / "module", f"KDIR={headers}", f"OFED={ofed}"]
+    shutil.copytree(TOP / "kernel", tmp_path / "module")
+    assert "Set OFED to the folder" in run(*words, fails=True)
+    shutil.copytree(Path(f"/lib/modules/{version}/source/include/rdma"), ofed / "include/rdma")
+    line = re.search(r"\trdma_accept\t.*\n", (headers / "Module.symvers").read_text())[0]
+    (ofed / "Module.symvers").write_text("0x12345678" + line)
+    run(*words)
+    assert f"{ofed}/include/rdma/ib_verbs.h" in (tmp_path / "module/.job.o.cmd").read_text()
+    assert '0x12345678, "rdma_accept"' in (tmp_path / "module/xyz_rv.mod.c").read_text()
 
 
 @on("kernel-host", when=FULL)
@@ -85,7 +101,7 @@ def test_the_dkms_package_builds_for_a_known_kernel_and_skips_another():
         )
 
 
-@on("kernel-one kernel-6.12")
+@on("kernel-one kernel-newer")
 def test_requests_are_served_or_clearly_refused():
     with loaded():
         assert "[  PASSED  ] 10" in run(REQUESTS)
@@ -105,7 +121,7 @@ def test_the_module_is_optional_unless_it_is_named_and_belongs_to_a_group():
         )
 
 
-@on("kernel-one kernel-6.12", COMPONENTS if FULL else ["mtl"])
+@on("kernel-one kernel-newer", COMPONENTS if FULL else ["mtl"])
 def test_its_cache_needs_no_memory_hooks(component):
     env = {"CHECKS_FAULT": "displaced_hook"}
     with loaded():
