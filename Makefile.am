@@ -81,6 +81,7 @@ EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE autogen.pl bench common_xyz/co
     scripts tests .ci .clang-format .clang-tidy
 
 dist-hook:
+	sed 's/[@]VERSION@/$(VERSION)/' $(srcdir)/config/xyz.spec.in >"$(distdir)/xyz.spec"
 	find "$(distdir)" \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \
 	    -prune -exec rm -rf {} +
 

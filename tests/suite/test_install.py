@@ -12,7 +12,7 @@ from .harness import PREFIX, checks, reports_in, run, on, the_one_message
 from .test_mpi import groups
 
 DEBIAN13 = BUILD / "debian13"
-ROUTES = ["quickstart", "package", "git", "tarball"]
+ROUTES = ["quickstart", "package", "git", "tarball"] + ["rpm"] * (SERIES == "4.1")
 PLAIN_USER = "setpriv --reuid 65534 --regid 65534 --clear-groups".split()
 
 
