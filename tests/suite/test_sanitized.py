@@ -38,3 +38,13 @@ def test_everything_compiles_for_arm64():
         "aarch64-linux-gnu-objdump", "-d", BUILD / "sanitized/arm64/engine/transport/shm/send.o"
     )
     assert "stlr" in code  # a header is published with a release
+
+
+@on(
+    "unit",
+    [path.stem for path in sorted(TOP.glob("tests/unit/*_test.c")) if path.stem != "distance_test"],
+)
+def test_on_an_emulated_arm64(name, tmp_path):
+    """All but the one that needs hwloc. The emulator has no cross-memory attach."""
+    words = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", built(f"build/sanitized/arm64/{name}")]
+    assert "[  PASSED  ]" in run(*words, env={"TMPDIR": tmp_path, "TEST_WITHOUT_ATTACH": 1})

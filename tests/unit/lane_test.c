@@ -445,6 +445,11 @@ static void the_lower_level_serves_atomics_and_holds_the_hosts_messages_in_order
 
 int main(void)
 {
+    const struct CMUnitTest attaching[] = {
+        TEST(both_sides_share_a_copy),
+        TEST(a_peer_with_our_message_to_fetch_is_not_asked_to_help),
+        TEST(a_late_helper_touches_nothing),
+    };
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(long_payloads_bypass_the_cache_only_while_that_pays_well),
         cmocka_unit_test(a_long_payload_is_written_whole_either_way),
@@ -454,14 +459,13 @@ int main(void)
         TEST(replies_take_the_reply_slot_and_exchanges_leave_it),
         TEST(runs_of_short_messages_cross_the_end_of_a_ring),
         TEST(packed_messages_arrive_whole_past_the_cache_too),
-        TEST(both_sides_share_a_copy),
-        TEST(a_peer_with_our_message_to_fetch_is_not_asked_to_help),
-        TEST(a_late_helper_touches_nothing),
         TEST(the_lane_copies_when_attach_is_off),
         TEST(atomics_return_the_old_value_and_keep_their_width),
         TEST(a_completion_may_wait_for_a_later_one),
         TEST(the_lower_level_serves_atomics_and_holds_the_hosts_messages_in_order),
         TEST(a_flush_waits_for_the_backlog),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           (getenv("TEST_WITHOUT_ATTACH") != NULL ? 0
+                                                  : cmocka_run_group_tests(attaching, NULL, NULL));
 }

@@ -22,9 +22,13 @@ bool xyz_segment_populate(void *start, size_t length)
            errno == EINVAL;
 }
 
+/* An emulator may take the advice and do nothing, which the mark shows. */
 void xyz_segment_wipe(void *start, size_t length)
 {
-    if (length % (size_t)sysconf(_SC_PAGESIZE) != 0 || madvise(start, length, MADV_REMOVE) != 0) {
+    volatile char *mark = start;
+    *mark = 1;
+    if (length % (size_t)sysconf(_SC_PAGESIZE) != 0 || madvise(start, length, MADV_REMOVE) != 0 ||
+        *mark != 0) {
         memset(start, 0, length);
     }
 }
