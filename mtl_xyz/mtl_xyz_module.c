@@ -39,13 +39,11 @@ static int del_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_
     return OMPI_SUCCESS;
 }
 
-/* A message for the context's last communicator may have come since that was freed. None for this
- * one can have, for Open MPI lets ranks use it only when all have added it; but not so the
- * predefined ones. */
+/* A message for the context's last communicator may have come since that was freed. */
 static int add_comm(mca_mtl_base_module_t *mtl, struct ompi_communicator_t *comm)
 {
     (void)mtl;
-    if (!OMPI_COMM_IS_INTRINSIC(comm)) {
+    if (!mca_common_xyz_may_be_in_use(comm)) {
         xyz_lock(mca_mtl_xyz.engine);
         xyz_tagged_drop_context(mca_mtl_xyz.engine, mca_common_xyz_context(comm));
         xyz_unlock(mca_mtl_xyz.engine);

@@ -86,6 +86,14 @@ static inline uint32_t mca_common_xyz_context(const ompi_communicator_t *comm)
            (comm->c_contextid.cid_sub.u64 != 0);
 }
 
+/* Whether other ranks may send on a communicator that is only now being added. Open MPI mostly
+ * makes them wait. One from a group has no parent to wait on, and 6.0 spares intercommunicators. */
+static inline bool mca_common_xyz_may_be_in_use(const ompi_communicator_t *comm)
+{
+    return OMPI_COMM_IS_INTRINSIC(comm) || !OMPI_COMM_IS_GLOBAL_INDEX(comm) ||
+           (OMPI_MAJOR_VERSION >= 6 && OMPI_COMM_IS_INTER(comm));
+}
+
 static inline bool mca_common_xyz_keeps_communicators(void)
 {
     return true;
@@ -94,6 +102,11 @@ static inline bool mca_common_xyz_keeps_communicators(void)
 #else
 
 #define MCA_COMMON_XYZ_MTL_FLAGS 0
+
+static inline bool mca_common_xyz_may_be_in_use(const ompi_communicator_t *comm)
+{
+    return OMPI_COMM_IS_INTRINSIC(comm);
+}
 
 /* MPI_Finalize frees them whoever holds them, and a freed receive may complete after that. */
 static inline bool mca_common_xyz_keeps_communicators(void)

@@ -62,6 +62,28 @@ CHECK_ON_REQUEST(a_receive_may_be_freed_while_another_thread_completes_it)
 
 #if OMPI_MAJOR_VERSION >= 5
 
+/* Open MPI's own messages do so, as it activates one that is made from a group. */
+CHECK_ON_REQUEST(a_message_may_come_before_its_communicator_is_added)
+{
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Comm_group(WORLD, &group);
+    MPI_Comm_create_from_group(group, "early", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    if (rank == 1) {
+        mca_pml.pml_del_comm(comm);
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 0) {
+        send_int(7, 1, 0, comm);
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 1) {
+        EXPECT(mca_pml.pml_add_comm(comm) == OMPI_SUCCESS && receive_int(0, 0, comm) == 7);
+    }
+    MPI_Comm_free(&comm);
+    MPI_Group_free(&group);
+}
+
 /* As MPI_Intercomm_create_from_groups numbers its result in 5.0.0 to 5.0.6. */
 CHECK_ON_REQUEST(a_communicator_may_be_numbered_from_anothers_block)
 {

@@ -85,6 +85,11 @@ def test_a_receive_may_be_freed_while_it_completes():
 
 
 @on("host", when=SERIES != "4.1")
+def test_a_message_may_come_before_its_communicator_is_added():
+    checks("mtl", "a_message_may_come_before_its_communicator_is_added")
+
+
+@on("host", when=SERIES == "5.0")
 def test_an_intercommunicator_from_groups_has_a_context_as_early_5_0_numbers_it():
     checks("mtl", "a_communicator_may_be_numbered_from_anothers_block")
 
