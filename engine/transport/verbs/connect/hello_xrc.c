@@ -5,7 +5,11 @@
 
 #include <errno.h>
 
-#define MAKER_PATIENCE_MILLISECONDS 2000
+/* A maker that is only slow leaves a target too many, so another is asked late. */
+static uint64_t patience_with_maker(const xyz_service_t *service)
+{
+    return (uint64_t)service->network->config->path_timeout * 1000 / 3;
+}
 
 void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
 {
@@ -23,7 +27,7 @@ void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
     }
     if (!request->is_ready &&
         (request->maker_since == 0 ||
-         xyz_milliseconds() - request->maker_since > MAKER_PATIENCE_MILLISECONDS)) {
+         xyz_milliseconds() - request->maker_since > patience_with_maker(service))) {
         request->maker = route->name;
         request->maker_since = xyz_milliseconds();
     }
