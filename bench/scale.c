@@ -195,6 +195,7 @@ static void talk_to_node(run_t *run, unsigned job, unsigned first)
         if (exchanges[i].in != xyz_name(job, 1 + first + i)) {
             tell(NULL, &(xyz_problem_t){.topic = "a wrong message"});
         }
+        xyz_engine_flush(run->engine, xyz_name(job, 1 + first + i));
     }
     /* An acknowledgement that came too late would break its connection, and free it. */
     for (uint64_t end = xyz_milliseconds() + 30; xyz_milliseconds() < end;) {
