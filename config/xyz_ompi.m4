@@ -22,6 +22,10 @@ AS_CASE([$xyz_version],
 xyz_incdir=$(xyz_ask "--path incdir" path:incdir)
 xyz_libdir=$(xyz_ask "--path libdir" path:libdir)
 OMPI_LDFLAGS="-L$xyz_libdir"
+dnl An Open MPI with an rdma-core of its own, as conda's has, cannot share a process with another.
+AS_IF([test -f "$xyz_libdir/libibverbs.so" && test "$xyz_incdir" != /usr/include], [
+    CPPFLAGS="$CPPFLAGS -isystem $xyz_incdir"
+    LDFLAGS="$LDFLAGS -L$xyz_libdir -Wl,-rpath,$xyz_libdir"])
 dnl From 6.0 on, libmpi has only the bindings, which a program on the standard ABI must not get.
 AS_CASE([$xyz_version], [6.*], [OMPI_UPPER_LIB=-lopen_mpi], [OMPI_UPPER_LIB=-lmpi])
 AC_SUBST([OMPI_UPPER_LIB])

@@ -1,6 +1,7 @@
 """The ways to build and install xyz."""
 
 import json
+import re
 import shutil
 import subprocess
 import tempfile
@@ -103,6 +104,54 @@ def test_the_benchmark_writes_ratios_and_a_plot():
 def test_open_mpi_from_source_carries_messages_with_xyz_inside_and_beside():
     with tempfile.TemporaryDirectory() as folder:
         run(TOP / "tests/install/from-ompi-source", folder, seconds=3600)
+
+
+@on("mismatch", when=OMPI_BUILDS)
+def test_the_readme_works_in_a_conda_environment(tmp_path):
+    run(TOP / "tests/install/in-conda", tmp_path, seconds=1800)
+
+
+@on("install")
+def test_configure_says_why_it_cannot_make_the_headers(tmp_path):
+    version = run("mpirun", "--version").split()[3].split(".")
+    (tmp_path / "VERSION").write_text("major={}\nminor={}\nrelease={}\n".format(*version))
+    (tmp_path / "configure").write_text('#!/bin/sh\necho "configure: error: no $*"; exit 1\n')
+    (tmp_path / "configure").chmod(0o755)
+    output = configure(f"--with-ompi-source={tmp_path}", "--prefix=/none", fails=True)
+    assert "configure: error: no " in output and "load the modules" in output
+    assert "--enable-ipv6" in output and "--with-ucx" not in output
+
+
+@on("install", when=FULL and SERIES == "4.1")
+def test_the_source_builds_against_glibc_2_28(tmp_path):
+    """As on RHEL 8. Open MPI's and the other libraries' headers are this system's."""
+    run(
+        "micromamba",
+        "create",
+        "-y",
+        "-p",
+        tmp_path / "env",
+        "-c",
+        "conda-forge",
+        "sysroot_linux-64=2.28",
+    )
+    sysroot = tmp_path / "env/x86_64-conda-linux-gnu/sysroot"
+    run(
+        "make",
+        "-j2",
+        "-f",
+        "tests/sanitized/Makefile",
+        f"sysroot={sysroot}",
+        "old-glibc",
+        cwd=TOP,
+        seconds=900,
+    )
+    needed = run("nm", "-Duj", BUILD / "sanitized/old-glibc/all.so").split()
+    others = r".*@GLIBC_|(ompi|opal|mca|MPI|hwloc|_?ibv|rdma)_|__(popcount|sync_)"
+    assert (
+        "memcpy@GLIBC_2.14" in needed
+        and [name for name in needed if not re.match(others, name)] == []
+    )
 
 
 def in_debian13(script, **options):
