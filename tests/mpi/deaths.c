@@ -1,7 +1,9 @@
 /* Ranks that die, and what the others can still do. */
 #include "checks.h"
 
+#if __has_include(<mpi-ext.h>) /* the standard ABI has none */
 #include <mpi-ext.h>
+#endif
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>

@@ -66,6 +66,14 @@ CHECK_ON_REQUEST(the_launcher_is_terminated)
     wait_for_the_end();
 }
 
+/* As a batch system does at the time limit. */
+CHECK_ON_REQUEST(the_ranks_are_terminated)
+{
+    talk();
+    kill(getpid(), SIGTERM);
+    wait_for_the_end();
+}
+
 CHECK_ON_REQUEST(the_program_handles_sigterm_and_goes_on)
 {
     talk();

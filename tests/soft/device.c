@@ -135,7 +135,7 @@ enum ibv_fork_status ibv_is_fork_initialized(void)
 int ibv_fork_init(void)
 {
     if (was_opened && fork_status == IBV_FORK_DISABLED) {
-        misuse("irdma refuses ibv_fork_init once a device has been opened");
+        return EINVAL; /* as with irdma, which marks memory of its own as it opens */
     }
     fork_status = IBV_FORK_ENABLED;
     return 0;

@@ -39,12 +39,8 @@ def environment(extra=None):
     values.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     if BED not in ("guest", "two-guests") and not BED.startswith("kernel"):
         values.update(OMPI_MCA_btl_tcp_if_include="lo")  # Open MPI starts tcp beside the MTL
-    if SERIES == "6.0":  # as earlier Debians have it; osc/ucx prints an error for each window
-        values.update(OMPI_MCA_osc="^ucx")
     if BED == "soft":
-        values.update(
-            OMPI_MCA_plm_rsh_agent=TOP / "tests/soft/agent", OMPI_MCA_oob_tcp_if_include="lo"
-        )
+        values.update(OMPI_MCA_plm_rsh_agent=TOP / "tests/soft/agent")
         values.update(OMPI_MCA_plm_rsh_no_tree_spawn=1, OMPI_MCA_if_base_do_not_resolve=1)
         values.update(PRTE_MCA_plm_ssh_agent=TOP / "tests/soft/agent")
         values.update(PRTE_MCA_plm_ssh_no_tree_spawn=1)
@@ -53,7 +49,7 @@ def environment(extra=None):
 
 
 def children(pid):
-    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return " ".join(map(Path.read_text, Path(f"/proc/{pid}/task").glob("*/children"))).split()
 
 
 def output_unless_deadlocked(process):

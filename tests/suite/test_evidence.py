@@ -3,7 +3,7 @@
 import json
 
 from .harness import BED, CHECKS, COMPONENTS, MIB, PREFIX, checks, launcher, on, reports_in
-from .harness import run, the_one_message
+from .harness import SERIES, run, the_one_message
 
 MERGE = PREFIX / "bin/xyz-merge-traces"
 
@@ -26,7 +26,7 @@ def test_the_summary_has_the_totals_and_the_worst_ranks(component, tmp_path):
         assert not worst[key] or (tally["rank"], tally["host"]) == (worst["rank"], worst["host"])
 
 
-@on("soft")
+@on("soft", when=SERIES == "4.1")  # later ones cannot use TCP over loopback
 def test_the_summary_gives_hints_and_hears_of_ranks_with_no_port(tmp_path):
     path = tmp_path / "summary"
     path.write_text("an earlier job\n")
@@ -59,8 +59,9 @@ def test_a_summary_that_cannot_be_written_stops_the_job_at_its_start():
     [
         ("a_rank_aborts", "abort"),
         ("a_rank_makes_a_fatal_error", "abort"),
-        ("the_launcher_is_terminated", "SIGTERM"),
-    ],
+        ("the_ranks_are_terminated", "SIGTERM"),
+    ]
+    + [("the_launcher_is_terminated", "SIGTERM")] * (SERIES != "6.0"),
 )
 def test_reports_and_traces_survive(component, case, tmp_path):
     check, end = case

@@ -103,3 +103,13 @@ def test_sessions_and_partitions_work(component):
     reports = reports_in(output)  # of two rounds of sessions, and then of the world model
     assert [report["component"] for report in reports] == [component] * 6
     assert all(report["shm_bytes"] + report["srq_bytes"] > 0 for report in reports)
+
+
+@on("host soft", COMPONENTS, when=SERIES == "6.0")
+def test_a_program_for_the_standard_abi_works(component):
+    program = BUILD / "standard-abi"
+    assert "libmpi_abi" in run("ldd", program)
+    assert "libmpi.so" not in run("sh", "-c", 'ldd "$0"/*.so', BUILD / "prefix/lib/openmpi")
+    names = "messages datatypes matching windows epochs"
+    output = run(*launcher(component, report="json"), program, *names.split())
+    assert [report["component"] for report in reports_in(output)] == [component] * 2
