@@ -1,5 +1,6 @@
 /* MPI's puts, gets and accumulates. */
 #include "osc_xyz_access.h"
+#include "osc_xyz_sum.h"
 
 #define LONGEST_COMPARED 32
 
@@ -124,35 +125,6 @@ XYZ_INLINE bool copy_fast(ompi_win_t *win, const data_t *own, int rank, ptrdiff_
     return true;
 }
 
-/* A counter or a single sum costs less than the call of Open MPI's vector code. */
-XYZ_INLINE bool add_one(const void *from, void *into, int number)
-{
-#define ADD(type) \
-    do { \
-        type a, b; \
-        memcpy(&a, from, sizeof(a)); \
-        memcpy(&b, into, sizeof(b)); \
-        b += a; \
-        memcpy(into, &b, sizeof(b)); \
-    } while (0)
-    switch (number) {
-    case OMPI_OP_BASE_TYPE_DOUBLE:
-        ADD(double);
-        return true;
-    case OMPI_OP_BASE_TYPE_INT64_T:
-    case OMPI_OP_BASE_TYPE_UINT64_T:
-        ADD(uint64_t);
-        return true;
-    case OMPI_OP_BASE_TYPE_INT32_T:
-    case OMPI_OP_BASE_TYPE_UINT32_T:
-        ADD(uint32_t);
-        return true;
-    default:
-        return false;
-    }
-#undef ADD
-}
-
 XYZ_INLINE bool reduce_fast(ompi_win_t *win, const data_t *own, const data_t *result, int rank,
                             ptrdiff_t displacement, amount_t count, ompi_datatype_t *type,
                             const ompi_op_t *op)
@@ -177,7 +149,7 @@ XYZ_INLINE bool reduce_fast(ompi_win_t *win, const data_t *own, const data_t *re
     if (result->type != NULL) {
         xyz_copy(result->address, place, length);
     }
-    if (count != 1 || op != MPI_SUM || !add_one(own->address, place, number)) {
+    if (op != MPI_SUM || !mca_osc_xyz_sum(own->address, place, (size_t)count, number)) {
         functions->fns[number](own->address, place, &elements, &type, functions->modules[number]);
     }
     xyz_turns_end_update(target->turns);

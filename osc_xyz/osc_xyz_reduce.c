@@ -1,6 +1,6 @@
 /* Accumulates use Open MPI's functions for its predefined operations. They keep no state, so the
  * helper thread may call them too. */
-#include "osc_xyz.h"
+#include "osc_xyz_sum.h"
 
 static ompi_op_t *const operations[] = {
     [OMPI_OP_MAX] = MPI_MAX,   [OMPI_OP_MIN] = MPI_MIN,       [OMPI_OP_SUM] = MPI_SUM,
@@ -48,7 +48,8 @@ bool mca_osc_xyz_reduce(xyz_rma_action_t action, const void *from, void *into, s
     const ompi_op_base_op_fns_t *functions = functions_of(action.operation, action.type);
     ompi_datatype_t *unused = NULL;
     int elements = (int)count;
-    if (functions != NULL) {
+    if (functions != NULL &&
+        (action.operation != OMPI_OP_SUM || !mca_osc_xyz_sum(from, into, count, action.type))) {
         functions->fns[action.type]((void *)from, into, &elements, &unused,
                                     functions->modules[action.type]);
     }
