@@ -9,7 +9,8 @@ bool xyz_race_choose(xyz_race_t *race, bool *counts)
     uint64_t own = race->costs[race->copies];
     uint64_t other = race->costs[!race->copies];
     uint64_t pause =
-        other == 0 ? FIRST_TRIAL : TRIAL_EVERY * xyz_min(xyz_max(other / (own + 1), 1), 4);
+        other == 0 ? FIRST_TRIAL
+                   : TRIAL_EVERY * xyz_min(1 + 8 * (other - xyz_min(other, own)) / (own + 1), 4);
     bool is_trial = ++race->turn > pause;
     *counts = race->turn != 1 && race->turn != pause + 1;
     if (race->turn >= pause + TRIAL_LENGTH) {
