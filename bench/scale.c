@@ -195,7 +195,11 @@ static void talk_to_node(run_t *run, unsigned job, unsigned first)
         if (exchanges[i].in != xyz_name(job, 1 + first + i)) {
             tell(NULL, &(xyz_problem_t){.topic = "a wrong message"});
         }
-        xyz_engine_flush(run->engine, xyz_name(job, 1 + first + i));
+        /* Not xyz_engine_flush: an idle engine would look for the peers that have vanished. */
+        xyz_part_t *verbs = run->engine->parts[XYZ_PART_VERBS];
+        while (!verbs->flushed(verbs, xyz_peer_get(run->engine, exchanges[i].in))) {
+            xyz_engine_progress(run->engine);
+        }
     }
     /* An acknowledgement that came too late would break its connection, and free it. */
     for (uint64_t end = xyz_milliseconds() + 30; xyz_milliseconds() < end;) {
