@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from . import harness
@@ -11,6 +12,7 @@ from .harness import COMPONENTS, FULL, SERIES, last_output, launcher, on, report
 from .outside import all_cases, rows_of
 
 AT_ONCE = 4  # much of a short program's time is spent asleep, starting and ending
+SECONDS_TO_FAIL = 20  # some hang after they have printed their message
 SAMPLE = (harness.TOP / "tests/outside/sample").read_text().split()
 
 
@@ -40,8 +42,9 @@ def expected_message(case, component):
 
 def surprise(case, component, parameters):
     """Passing where a failure is expected is one too, so that the list stays true."""
-    failure = failure_of(case, component, **parameters)
     message = expected_message(case, component)
+    case = replace(case, seconds=SECONDS_TO_FAIL) if message else case
+    failure = failure_of(case, component, **parameters)
     if message and not failure:
         return f"{case.name} passes, and is listed as failing"
     if failure and not (message and re.search(message, failure)):
