@@ -25,6 +25,7 @@ def failure_of(case, component, **parameters):
         words += ["--mca", "mpi_yield_when_idle", 1] * (harness.BED != "soft")
         words += ["--mca", "odls_base_sigkill_timeout", 0]
         words += ["--mca", "orte_leave_session_attached", 1]  # Linux yields only within a session
+        words += ["--mca", "orte_tmpdir_base", folder] * OLD  # launchers race to make a common one
         try:
             output = run(*words, *case.command, cwd=folder, seconds=case.seconds)
             assert case.has_passed(output, folder) and reports_in(output), "it does not pass"
