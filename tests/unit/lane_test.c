@@ -87,6 +87,55 @@ static void senders_beyond_the_rings_are_held_back_and_lose_nothing(void **unuse
                      xyz_segment_size(XYZ_RINGS_MAX, 0));
 }
 
+static void count_by_sender(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)kind;
+    uint64_t *count = &received[xyz_name_rank(peer->name)][xyz_name_rank(peer->engine->host.name)];
+    verify(data, length, (*count)++);
+}
+
+static bool send_counted(unsigned from, unsigned to, size_t length)
+{
+    fill(scratch, length, sent[from][to]);
+    bool gone =
+        xyz_lane_try(world_peer(from, to), &(xyz_message_t){.body = {scratch, length, NULL, 0}});
+    sent[from][to] += gone;
+    return gone;
+}
+
+/* Each keeps its lane full, as with a CPU of its own. The last comes late, with long messages. */
+static void flood_one_reader(unsigned senders)
+{
+    enum { LATE = 40, COUNTED = 200, ROUNDS = 1200 };
+    uint64_t before[WORLD_MAX];
+    uint64_t least = UINT64_MAX;
+    uint64_t most = 0;
+    open_with_handler(senders + 1, count_by_sender);
+    send_counted(0, senders, 8);
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        for (unsigned from = 1; from <= senders; from++) {
+            before[from] = round <= COUNTED ? received[from][0] : before[from];
+            while ((from < senders || round >= LATE) &&
+                   send_counted(from, 0, from < senders ? 64 : 8000)) {
+            }
+        }
+        world_progress();
+    }
+    for (unsigned from = 1; from <= senders; from++) {
+        least = xyz_min(least, received[from][0] - before[from]);
+        most = xyz_max(most, received[from][0] - before[from]);
+    }
+    assert_in_range(most, 1, 2 * least);
+    settle();
+}
+
+static void many_senders_get_like_shares(void **unused)
+{
+    flood_one_reader(24);
+    world_close(unused);
+    flood_one_reader(64);
+}
+
 static void count_message(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)peer, (void)kind, (void)data, (void)length;
@@ -455,6 +504,7 @@ int main(void)
         cmocka_unit_test(a_long_payload_is_written_whole_either_way),
         TEST(any_interleaving_keeps_the_order),
         TEST(senders_beyond_the_rings_are_held_back_and_lose_nothing),
+        TEST(many_senders_get_like_shares),
         TEST(old_payload_never_passes_for_a_header),
         TEST(replies_take_the_reply_slot_and_exchanges_leave_it),
         TEST(runs_of_short_messages_cross_the_end_of_a_ring),

@@ -3,7 +3,9 @@
  * them all: a ring would let its writer pass the others, who take equal turns in the inbox. */
 #include "engine/transport/shm/state.h"
 
-#define PERIOD 4096 /* messages by the inbox */
+#define PERIOD 4096     /* messages by the inbox */
+#define FLOOD 512       /* of those in a row, with more behind each */
+#define CALM_PERIODS 16 /* one alone may pass while most writers wait for a CPU */
 
 /* The turns of all writers together. They are to last while one waits for a CPU, and yet to fit the
  * inbox if their messages are short. */
@@ -38,20 +40,25 @@ static void end_period(xyz_shm_t *shm)
         }
     }
     bool is_saturated = writers > segment->ring_count &&
-                        (segment->turn != 0 ? period->was_behind : !period->was_emptied);
-    segment->turn = is_saturated ? ALL_TURNS / writers + 1 : 0;
-    for (unsigned i = 0; is_saturated && i < shm->talker_count; i++) {
+                        (segment->turn != 0 ? period->was_behind : period->flood >= FLOOD);
+    unsigned calm = is_saturated ? 0 : period->calm + 1;
+    if (is_saturated || calm >= CALM_PERIODS) {
+        segment->turn = is_saturated ? ALL_TURNS / writers + 1 : 0;
+    }
+    for (unsigned i = 0; segment->turn != 0 && i < shm->talker_count; i++) {
         recall(shm->talkers[i]);
     }
-    *period = (xyz_period_t){.number = period->number + 1};
+    *period = (xyz_period_t){.number = period->number + 1, .calm = calm};
 }
 
 void xyz_fairness_note_batch(xyz_shm_t *shm, unsigned messages, bool has_more)
 {
     xyz_period_t *period = &shm->period;
     period->was_behind |= has_more;
-    period->was_emptied |= !has_more;
-    if ((period->messages += messages) >= PERIOD) {
+    period->flood = has_more ? period->flood + messages : 0;
+    period->messages += messages;
+    if (period->messages >= PERIOD || (period->flood >= FLOOD && shm->segment->turn == 0 &&
+                                       shm->talker_count == shm->segment->ring_count)) {
         end_period(shm);
     }
     if (shm->segment->turn != 0) {

@@ -51,6 +51,24 @@ xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_p
     return room;
 }
 
+/* For a plain message. Room in the inbox cannot be reserved, so the payload may be for nothing. */
+bool xyz_shm_send_payload_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
+{
+    xyz_payload_t place;
+    uint64_t bytes_before = peer->engine->counters.shm_bytes;
+    xyz_room_t room = xyz_shm_write_payload(peer, message, &place);
+    if (room != XYZ_ROOM_FOUND) {
+        return room == XYZ_ROOM_NONE && xyz_inbox_write(peer, message);
+    }
+    bool is_sent =
+        xyz_inbox_write(peer, &(xyz_message_t){XYZ_KIND_PAYLOAD, sizeof(place), &place, {0}});
+    if (!is_sent) {
+        xyz_shm_of(peer)->segment->read[place.unit] = (uint8_t)place.tag;
+        peer->engine->counters.shm_bytes = bytes_before;
+    }
+    return is_sent;
+}
+
 void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind;

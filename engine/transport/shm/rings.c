@@ -72,7 +72,11 @@ static void move_to_ring(xyz_shm_peer_t *state)
 bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
 {
     xyz_shm_peer_t *state = xyz_shm_state(peer);
-    if (!xyz_fairness_has_turn(state) || !xyz_inbox_write(peer, message)) {
+    /* A turn of long messages would not fit the inbox. */
+    bool is_payload = state->segment->turn != 0 && message->body.layout == NULL &&
+                      message->body.length >= XYZ_BULK_FROM;
+    if (!xyz_fairness_has_turn(state) ||
+        !(is_payload ? xyz_shm_send_payload_to_inbox : xyz_inbox_write)(peer, message)) {
         return false;
     }
     if (state->ring == XYZ_NO_RING && ++state->inbox_messages % MESSAGES_BEFORE_RING == 0 &&
