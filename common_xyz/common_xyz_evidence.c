@@ -73,7 +73,7 @@ static void on_termination(int number)
     }
 }
 
-void mca_common_xyz_evidence_save(const char *end)
+static void save(const char *end)
 {
     if (owner == getpid()) {
         call(end);
@@ -86,7 +86,12 @@ void mca_common_xyz_evidence_save(const char *end)
 
 static void on_abort(void)
 {
-    mca_common_xyz_evidence_save("abort");
+    save("abort");
+}
+
+static void on_fatal_message(void)
+{
+    save("fatal message");
 }
 
 void mca_common_xyz_evidence_start(xyz_engine_t *running)
@@ -110,6 +115,7 @@ void mca_common_xyz_evidence_start(xyz_engine_t *running)
         sigaction(SIGTERM, &action, NULL);
     }
     mca_common_xyz_watch_aborts(on_abort);
+    mca_common_xyz_before_failing(on_fatal_message);
 }
 
 void mca_common_xyz_evidence_stop(void)

@@ -12,6 +12,12 @@
 #define RULE "--------------------------------------------------------------------------\n"
 
 static bool (*survives)(xyz_peer_t *peer);
+static void (*last_call)(void);
+
+void mca_common_xyz_before_failing(void (*call)(void))
+{
+    last_call = call;
+}
 
 void mca_common_xyz_survive_with(bool (*survive)(xyz_peer_t *peer))
 {
@@ -52,7 +58,9 @@ static void wait_for_turn(void)
 void mca_common_xyz_fail_now(const xyz_problem_t *problem)
 {
     show(problem);
-    mca_common_xyz_evidence_save("fatal message");
+    if (last_call != NULL) {
+        last_call();
+    }
     mca_common_xyz_abort_job();
     _exit(1);
 }

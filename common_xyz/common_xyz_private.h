@@ -16,6 +16,7 @@ const char *mca_common_xyz_message(const char *topic);
  * do so. The second does not wait for them. */
 void mca_common_xyz_tell(void *context, const xyz_problem_t *problem);
 XYZ_NORETURN void mca_common_xyz_fail_now(const xyz_problem_t *problem);
+void mca_common_xyz_before_failing(void (*call)(void));
 void mca_common_xyz_log(void *context, const char *line);
 
 /* common_xyz_progress.c and common_xyz_dump.c */
@@ -25,15 +26,15 @@ void mca_common_xyz_progress_stop(void);
 void mca_common_xyz_dump_start(xyz_engine_t *running);
 void mca_common_xyz_dump_stop(void);
 
-/* common_xyz_report.c. `end` says what has ended the rank. All ranks call the last together. */
-void mca_common_xyz_check_report_file(const xyz_engine_t *engine);
+/* common_xyz_report.c. `end` says what has cut the rank short, or is NULL. All ranks call the last
+ * together. */
+void mca_common_xyz_start_summary(const xyz_engine_t *engine);
 void mca_common_xyz_print_report(const xyz_engine_t *engine, const char *end);
 void mca_common_xyz_file_report(const xyz_engine_t *engine, const char *end);
 void mca_common_xyz_file_summary(const xyz_engine_t *engine);
 
 /* common_xyz_evidence.c */
 void mca_common_xyz_evidence_start(xyz_engine_t *running);
-void mca_common_xyz_evidence_save(const char *end);
 void mca_common_xyz_evidence_stop(void);
 
 /* common_xyz_select.c: the value of a framework's parameter, or NULL; and whether it names xyz */
@@ -45,7 +46,6 @@ void mca_common_xyz_register_counters(const mca_base_component_t *component);
 
 /* compat/pmix.c. The first is a put and a fence, which it gives up after so many seconds. */
 bool mca_common_xyz_share(const char *key, const void *data, size_t length, unsigned seconds);
-void mca_common_xyz_abort_job(void);
 unsigned mca_common_xyz_job_ranks(void);
 void mca_common_xyz_publish(const xyz_address_t *address);
 bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *address);
@@ -53,6 +53,13 @@ bool mca_common_xyz_lookup(void *context, xyz_name_t name, xyz_address_t *addres
 /* common_xyz_strays.c and common_xyz_names.c */
 void mca_common_xyz_check_port_lists(const xyz_engine_t *engine);
 void mca_common_xyz_check_names(void);
+
+/* compat/abort.c */
+void mca_common_xyz_abort_job(void);
+
+/* compat/shares.c. The second gets what another rank of the job has shared. */
+void mca_common_xyz_hold_pmix(bool holds);
+bool mca_common_xyz_get_share(unsigned rank, const char *key, void *data, size_t length);
 
 /* compat/gpu.c */
 void mca_common_xyz_gpu_start(bool as_mtl);

@@ -28,10 +28,14 @@ static FILE *open_file(const xyz_engine_t *engine, char buffer[SUMMARY_BUFFER])
     return out;
 }
 
-void mca_common_xyz_check_report_file(const xyz_engine_t *engine)
+void mca_common_xyz_start_summary(const xyz_engine_t *engine)
 {
     char buffer[SUMMARY_BUFFER];
-    if (engine->config.report_file[0] != '\0' && xyz_name_rank(engine->host.name) == 0) {
+    if (engine->config.report_file[0] == '\0') {
+        return;
+    }
+    mca_common_xyz_hold_pmix(true);
+    if (xyz_name_rank(engine->host.name) == 0) {
         FILE *out = open_file(engine, buffer);
         if (out == NULL || fclose(out) != 0) {
             complain(engine, XYZ_FATAL);
@@ -44,7 +48,7 @@ static void write_report(const xyz_engine_t *engine, bool json, const char *end,
     xyz_fact_t facts[] = {{"component", engine->parts[XYZ_PART_TAGGED] != NULL ? "mtl" : "btl"},
                           {"registration_cache", mca_common_xyz_rcache_is_on() ? "on" : "off"},
                           {"ended_by", end}};
-    xyz_engine_report(engine, json, facts, XYZ_COUNT(facts), out);
+    xyz_engine_report(engine, json, facts, XYZ_COUNT(facts) - (end == NULL), out);
 }
 
 void mca_common_xyz_print_report(const xyz_engine_t *engine, const char *end)
@@ -69,26 +73,16 @@ void mca_common_xyz_file_report(const xyz_engine_t *engine, const char *end)
     }
 }
 
-void mca_common_xyz_file_summary(const xyz_engine_t *engine)
+static void write_summary(const xyz_engine_t *engine, const xyz_share_t *own, const char *key,
+                          bool have_all_come)
 {
-    static unsigned round; /* with sessions, a job may end several times */
-    char key[32];
     char buffer[SUMMARY_BUFFER];
-    if (engine->config.report_file[0] == '\0') {
-        return;
-    }
     xyz_summary_t summary = {.job = xyz_name_job(engine->host.name),
                              .ranks = engine->host.job_ranks};
-    xyz_share_t share = xyz_engine_share(engine, mca_common_xyz_rcache_is_on());
-    snprintf(key, sizeof(key), "xyz.share.%u", round++);
-    bool have_all_come = summary.ranks > 1 && mca_common_xyz_share(key, &share, sizeof(share),
-                                                                   engine->config.path_timeout);
-    if (xyz_name_rank(engine->host.name) != 0) {
-        return;
-    }
-    xyz_summary_add(&summary, 0, &share);
+    xyz_summary_add(&summary, 0, own);
     for (unsigned rank = 1; have_all_come && rank < summary.ranks; rank++) {
-        if (mca_common_xyz_get(xyz_name(summary.job, rank), key, &share, sizeof(share)) &&
+        xyz_share_t share = {0};
+        if (mca_common_xyz_get_share(rank, key, &share, sizeof(share)) &&
             share.wire_version == XYZ_WIRE_VERSION) {
             xyz_summary_add(&summary, rank, &share);
         }
@@ -100,4 +94,22 @@ void mca_common_xyz_file_summary(const xyz_engine_t *engine)
     if (out == NULL || fclose(out) != 0) {
         complain(engine, XYZ_WARNING);
     }
+}
+
+void mca_common_xyz_file_summary(const xyz_engine_t *engine)
+{
+    static unsigned round; /* with sessions, a job may end several times */
+    char key[32];
+    if (engine->config.report_file[0] == '\0') {
+        return;
+    }
+    xyz_share_t share = xyz_engine_share(engine, mca_common_xyz_rcache_is_on());
+    snprintf(key, sizeof(key), "xyz.share.%u", round++);
+    bool have_all_come =
+        engine->host.job_ranks > 1 &&
+        mca_common_xyz_share(key, &share, sizeof(share), engine->config.path_timeout);
+    if (xyz_name_rank(engine->host.name) == 0) {
+        write_summary(engine, &share, key, have_all_come);
+    }
+    mca_common_xyz_hold_pmix(false);
 }

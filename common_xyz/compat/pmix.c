@@ -6,11 +6,9 @@
 #if OPAL_MAJOR_VERSION >= 5
 #include "opal/mca/pmix/pmix-internal.h"
 #define SCOPE PMIX_GLOBAL
-#define ABORT(status, text) PMIx_Abort(status, text, NULL, 0)
 #else
 #include "opal/mca/pmix/pmix.h"
 #define SCOPE OPAL_PMIX_GLOBAL
-#define ABORT(status, text) opal_pmix.abort(status, text, NULL)
 #endif
 
 #define KEY "xyz.address"
@@ -132,9 +130,4 @@ unsigned mca_common_xyz_job_ranks(void)
     OPAL_MODEX_RECV_VALUE_OPTIONAL(status, OPAL_PMIX_JOB_SIZE, &job, &place, OPAL_UINT32);
     return status == 0 ? ranks : 1;
 #endif
-}
-
-void mca_common_xyz_abort_job(void)
-{
-    ABORT(1, "xyz cannot go on");
 }

@@ -8,6 +8,10 @@ from .harness import SERIES, run, the_one_message
 MERGE = PREFIX / "bin/xyz-merge-traces"
 
 
+def ending(report):
+    return report["rank"], report["ended_by"], report["shm_bytes"] >= 800
+
+
 def traces_in(folder):
     return [json.loads(path.read_text()) for path in sorted(folder.glob("xyz-*"))]
 
@@ -39,7 +43,7 @@ def test_the_summary_gives_hints_and_hears_of_ranks_with_no_port(tmp_path):
     assert "\n  shm  " in text.partition("Paths")[2].partition("Counters")[0]
 
 
-@on("host")
+@on("host", when=SERIES != "5.0")  # whose launcher crashes if a rank leaves a fence to others
 def test_a_summary_that_some_rank_does_not_join_is_written_without_it(tmp_path):
     path = tmp_path / "summary"
     first = ["env", f"OMPI_MCA_btl_xyz_report_file={path}", CHECKS, "one_exchange"]
@@ -71,7 +75,8 @@ def test_reports_and_traces_survive(component, case, tmp_path):
     reports = reports_in(path.read_text())
     assert [report["ended_by"] for report in reports] == ["SIGTERM", end, "SIGTERM", "SIGTERM"]
     assert all(report["shm_bytes"] >= 800 for report in reports)
-    assert reports_in(output) == reports
+    if SERIES == "4.1" or "launcher" not in check:  # later ones pass nothing on once terminated
+        assert list(map(ending, reports_in(output))) == list(map(ending, reports))
     assert [len(trace["traceEvents"]) > 200 for trace in traces_in(tmp_path)] == [True] * 4
 
 
@@ -88,7 +93,7 @@ def test_a_report_and_a_trace_survive_a_fatal_message(tmp_path):
 def test_sigterm_still_reaches_the_program_and_its_children(tmp_path):
     check, env = "the_program_handles_sigterm_and_goes_on", {"CHECKS_HANDLE_SIGTERM": 1}
     reports = checks("mtl", check, env=env, trace=tmp_path)
-    assert [report["ended_by"] for report in reports] == ["SIGTERM", "MPI_Finalize"] * 2
+    assert [report.get("ended_by") for report in reports] == ["SIGTERM", None] * 2
     assert [len(trace["traceEvents"]) > 400 for trace in traces_in(tmp_path)] == [True] * 2
     checks("mtl", "a_forked_child_can_be_terminated")
 
