@@ -22,12 +22,18 @@ static void write_text(FILE *out, bool json, const char *key, const char *value)
     }
 }
 
+/* srun cuts a line of 1,024 bytes in two, and another rank's can come between the halves. So these
+ * counters are left out of JSON, too, while they are zero. */
+static bool is_optional(const char *key)
+{
+    return strncmp(key, "srd_", 4) == 0 || strncmp(key, "multicast_", 10) == 0 ||
+           strcmp(key, "ack_waits") == 0;
+}
+
 static void write_number(FILE *out, bool json, const char *key, uint64_t value)
 {
-    if (json) {
-        fprintf(out, ",\"%s\":%" PRIu64, key, value);
-    } else if (value != 0) {
-        fprintf(out, "  %-22s %" PRIu64 "\n", key, value);
+    if (value != 0 || (json && !is_optional(key))) {
+        fprintf(out, json ? ",\"%s\":%" PRIu64 : "  %-22s %" PRIu64 "\n", key, value);
     }
 }
 

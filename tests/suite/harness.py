@@ -19,6 +19,7 @@ CHECKS = BUILD / "checks"
 SOFT = BUILD / "libsoft.so"
 COMPONENTS = ["btl", "mtl"]
 MIB = 1 << 20
+OPTIONAL_KEYS = "srd_peers srd_bytes multicast_bytes multicast_repairs ack_waits".split()
 BED, FULL, OMPI_BUILDS = None, False, False  # conftest.py sets these before it loads the tests
 # mpirun and its ssh both set the group of the latter. mpirun says this when it comes second.
 LAUNCHER_RACE = re.compile(r"\[\S+\] plm:[rs]sh: Warning: setpgid\S+ failed in parent .*\(13\)\n")
@@ -111,7 +112,8 @@ def launcher(component, ranks=2, nodes=2, **parameters):
 
 def reports_in(output):
     found = re.findall(r'\{"xyz_report".*?\}', output)
-    return sorted(map(json.loads, found), key=lambda report: (report["job"], report["rank"]))
+    reports = [dict.fromkeys(OPTIONAL_KEYS, 0) | json.loads(line) for line in found]
+    return sorted(reports, key=lambda report: (report["job"], report["rank"]))
 
 
 def checks(component, names, ranks=2, *, env=None, before=(), wrap=(), noisy=False, **parameters):

@@ -29,6 +29,7 @@ def test_all_checks_pass_with_parameters_from_the_environment(component):
         transports="shm,rc",
         CHECKS_SCRATCH="/run",
     )
+    assert max(map(len, output.splitlines())) < 960, "srun cuts lines of 1,024 bytes"
     reports = reports_in(output)
     assert [report["host"] for report in reports] == ["soft0", "soft0", "soft1", "soft1"]
     for report in reports:
