@@ -127,10 +127,10 @@ bool xyz_trace_write(xyz_trace_t *trace, const char *host, char path[PATH_MAX])
         has_card |= record->is_cards;
     }
     fprintf(trace->file,
-            "],\n\"displayTimeUnit\":\"ns\",\"metadata\":{\"xyz_trace\":1,\"rank\":%u,\"job\":%u,"
-            "\"clock\":\"%s\",\"wall_clock_offset_ns\":%" PRId64 ",\"lost_events\":%" PRIu64
-            ",\"host\":",
-            rank, xyz_name_job(trace->name), has_card ? "card" : "host", wall_clock_offset(),
+            "],\n\"displayTimeUnit\":\"ns\",\"metadata\":{\"xyz_trace\":1,\"rank\":%u,"
+            "\"clock\":\"%s\",\"job\":%u,\"wall_clock_offset_ns\":%" PRId64
+            ",\"lost_events\":%" PRIu64 ",\"host\":",
+            rank, has_card ? "card" : "host", xyz_name_job(trace->name), wall_clock_offset(),
             first + trace->missed);
     xyz_write_json_text(trace->file, host);
     fputs("}}\n", trace->file);
