@@ -127,7 +127,9 @@ def test_a_component_that_a_named_pml_shuts_out_gets_one_warning(case):
 
 @on("host", COMPONENTS)
 def test_a_rank_that_is_told_not_to_yield_does_not(component):
-    checks(component, "waiting_ranks_keep_their_cpu", env={"OMPI_MCA_mpi_yield_when_idle": 0})
+    """It would yield to its own helper thread while that has the lock, so there is none."""
+    env = {"OMPI_MCA_mpi_yield_when_idle": 0}
+    checks(component, "waiting_ranks_keep_their_cpu", env=env, progress="off")
 
 
 @on(
