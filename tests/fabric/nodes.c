@@ -344,7 +344,7 @@ TEST(a_rank_with_one_port_publishes_at_most_200_bytes)
 
 TEST(forks_are_made_safe_before_a_device_is_opened)
 {
-    cluster_open("", "e810", "e810", NULL);
+    cluster_open("01", "e810", "e810", NULL);
     assert_int_equal(ibv_is_fork_initialized(), IBV_FORK_ENABLED);
 }
 

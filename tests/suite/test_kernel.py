@@ -82,7 +82,7 @@ def test_the_module_builds_against_another_ofed(tmp_path):
     assert "Set OFED to the folder" in run(*words, fails=True)
     shutil.copytree(Path(f"/lib/modules/{version}/source/include/rdma"), ofed / "include/rdma")
     line = re.search(r"\trdma_accept\t.*\n", (headers / "Module.symvers").read_text())[0]
-    (ofed / "Module.symvers").write_text("0x12345678" + line)
+    (ofed / "Module.symvers").write_text("0x12345678" + line.replace("drivers/", "ofed/drivers/"))
     run(*words)
     assert f"{ofed}/include/rdma/ib_verbs.h" in (tmp_path / "module/.job.o.cmd").read_text()
     assert '0x12345678, "rdma_accept"' in (tmp_path / "module/xyz_rv.mod.c").read_text()
