@@ -40,7 +40,8 @@ xyz_engine_t *mca_common_xyz_acquire(const char *component)
     if (engine->parts[XYZ_PART_VERBS] != NULL && config.rendezvous != XYZ_RENDEZVOUS_COPY) {
         mca_common_xyz_rcache_open();
     }
-    mca_common_xyz_start_summary(engine);
+    mca_common_xyz_check_report_file(engine);
+    mca_common_xyz_hold_pmix();
     mca_common_xyz_publish(&engine->address);
     mca_common_xyz_progress_start(engine);
     mca_common_xyz_dump_start(engine);
@@ -67,4 +68,5 @@ void mca_common_xyz_release(void)
     mca_common_xyz_print_report(engine, NULL);
     xyz_engine_destroy(engine);
     engine = NULL;
+    mca_common_xyz_release_pmix();
 }

@@ -28,7 +28,7 @@ void mca_common_xyz_dump_stop(void);
 
 /* common_xyz_report.c. `end` says what has cut the rank short, or is NULL. All ranks call the last
  * together. */
-void mca_common_xyz_start_summary(const xyz_engine_t *engine);
+void mca_common_xyz_check_report_file(const xyz_engine_t *engine);
 void mca_common_xyz_print_report(const xyz_engine_t *engine, const char *end);
 void mca_common_xyz_file_report(const xyz_engine_t *engine, const char *end);
 void mca_common_xyz_file_summary(const xyz_engine_t *engine);
@@ -57,9 +57,9 @@ void mca_common_xyz_check_names(void);
 /* compat/abort.c */
 void mca_common_xyz_abort_job(void);
 
-/* compat/shares.c. The second gets what another rank of the job has shared. */
-void mca_common_xyz_hold_pmix(bool holds);
-bool mca_common_xyz_get_share(unsigned rank, const char *key, void *data, size_t length);
+/* compat/pmix_get.c */
+void mca_common_xyz_hold_pmix(void);
+void mca_common_xyz_release_pmix(void);
 
 /* compat/gpu.c */
 void mca_common_xyz_gpu_start(bool as_mtl);

@@ -28,14 +28,10 @@ static FILE *open_file(const xyz_engine_t *engine, char buffer[SUMMARY_BUFFER])
     return out;
 }
 
-void mca_common_xyz_start_summary(const xyz_engine_t *engine)
+void mca_common_xyz_check_report_file(const xyz_engine_t *engine)
 {
     char buffer[SUMMARY_BUFFER];
-    if (engine->config.report_file[0] == '\0') {
-        return;
-    }
-    mca_common_xyz_hold_pmix(true);
-    if (xyz_name_rank(engine->host.name) == 0) {
+    if (engine->config.report_file[0] != '\0' && xyz_name_rank(engine->host.name) == 0) {
         FILE *out = open_file(engine, buffer);
         if (out == NULL || fclose(out) != 0) {
             complain(engine, XYZ_FATAL);
@@ -82,7 +78,7 @@ static void write_summary(const xyz_engine_t *engine, const xyz_share_t *own, co
     xyz_summary_add(&summary, 0, own);
     for (unsigned rank = 1; have_all_come && rank < summary.ranks; rank++) {
         xyz_share_t share = {0};
-        if (mca_common_xyz_get_share(rank, key, &share, sizeof(share)) &&
+        if (mca_common_xyz_get(xyz_name(summary.job, rank), key, &share, sizeof(share)) &&
             share.wire_version == XYZ_WIRE_VERSION) {
             xyz_summary_add(&summary, rank, &share);
         }
@@ -111,5 +107,4 @@ void mca_common_xyz_file_summary(const xyz_engine_t *engine)
     if (xyz_name_rank(engine->host.name) == 0) {
         write_summary(engine, &share, key, have_all_come);
     }
-    mca_common_xyz_hold_pmix(false);
 }

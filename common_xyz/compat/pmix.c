@@ -25,26 +25,6 @@ void mca_common_xyz_put(const char *key, const void *data, size_t length)
     }
 }
 
-/* One at a time. PMIx answers a second request about a rank with the first one's memory, which that
- * one's caller may have freed, and the second then fails or never returns (pmix_client_get.c). */
-bool mca_common_xyz_get(xyz_name_t name, const char *key, void *data, size_t most)
-{
-    static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
-    opal_process_name_t process = {.jobid = xyz_name_job(name), .vpid = xyz_name_rank(name)};
-    uint8_t *copy = NULL;
-    size_t length = 0;
-    int status;
-    pthread_mutex_lock(&asking);
-    OPAL_MODEX_RECV_STRING(status, key, &process, &copy, &length);
-    pthread_mutex_unlock(&asking);
-    if (status != 0 || copy == NULL) {
-        return false;
-    }
-    memcpy(data, copy, xyz_min(length, most));
-    free(copy);
-    return true;
-}
-
 static void end_fence(int status, void *outcome)
 {
     *(_Atomic int *)outcome = status;

@@ -43,3 +43,20 @@ CHECK_ON_REQUEST(two_threads_meet_a_peer_at_once)
         EXPECT(receive_int(1, 0, WORLD) == 5);
     }
 }
+
+/* A parked endpoint has forgotten its peer's address, and needs it if its goodbye is lost. */
+CHECK_ON_REQUEST(the_job_ends_with_its_peers_parked)
+{
+    int size, is_there;
+    MPI_Comm_size(WORLD, &size);
+    int sent[size], got[size];
+    for (int peer = 0; peer < size; peer++) {
+        sent[peer] = rank;
+    }
+    MPI_Alltoall(sent, 1, MPI_INT, got, 1, MPI_INT, WORLD);
+    EXPECT(got[size - 1] == size - 1);
+    for (int polls = 0; polls < 1000; polls++) {
+        MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &is_there, MPI_STATUS_IGNORE);
+        usleep(1000);
+    }
+}

@@ -69,6 +69,7 @@ SAMPLES = {
     ],
     "5.0 soft": [
         "survivors_shrink",
+        "addresses_are_found",
         "broadcasts_on_eight_nodes",
         "drawn_accesses_are_right_despite_faults mtl srq",
     ],

@@ -137,3 +137,10 @@ def test_survivors_shrink_and_go_on(transport):
 @on("soft")
 def test_the_helper_and_the_program_never_ask_pmix_at_once():
     checks("mtl", "two_threads_meet_a_peer_at_once", 3, nodes=3)
+
+
+@on("soft", COMPONENTS)
+def test_addresses_are_found_to_the_very_end(component):
+    """Open MPI 5.0 finalizes PMIx before the components."""
+    check, env = "the_job_ends_with_its_peers_parked", {"SOFT_FAULTS": "seed=1,drop=40"}
+    checks(component, check, 6, env=env, noisy=True, nodes=3, transports="ud")
