@@ -223,7 +223,7 @@ def test_the_general_path_alone_passes_the_same_checks():
 
 @on("host", [[], PLAIN_USER])
 def test_a_program_runs_across_simulated_nodes(user):
-    words = [TOP / "scripts/simulate", "--prefix", PREFIX, "--card", "e810", "--faults", "sever=2"]
+    words = [TOP / "scripts/simulate", "--prefix", PREFIX, "--card", "e810", "--faults", "sever=9"]
     words += [3, 2, "--mca", "btl_xyz_report", "json", CHECKS, "all_reach_all"]
     reports = reports_in(run(*user, *words, env={"HOME": "/tmp"}))
     assert [report["host"] for report in reports] == [f"soft{rank // 2}" for rank in range(6)]
