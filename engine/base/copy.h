@@ -21,6 +21,21 @@ static inline void xyz_copy_long(char *to, const char *from, size_t length)
     }
 }
 
+/* For lines that another core has written, and that may be in its cache or only in memory. The
+ * CPU's own prefetching looks too little ahead for either. */
+static inline void xyz_copy_in(char *to, const char *from, size_t length)
+{
+    enum { PIECE = 512, AHEAD = 2048, LINE = 64 };
+    for (size_t done = 0, asked = 0; done < length; done += PIECE) {
+        for (size_t end = xyz_min(length, done + PIECE + AHEAD); asked < end; asked += LINE) {
+            __builtin_prefetch(from + asked);
+        }
+        size_t piece = xyz_min(length - done, PIECE);
+        __asm__("" : "+r"(piece));
+        memcpy(to + done, from + done, piece);
+    }
+}
+
 #define XYZ_COPY_SHORT 64
 
 /* For at most XYZ_COPY_SHORT bytes: makes no call, and takes NULL at 0. */
