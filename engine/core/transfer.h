@@ -51,6 +51,18 @@ static inline size_t xyz_fragment_for(const xyz_peer_t *peer, size_t length)
                                                        : 0);
 }
 
+/* Packing takes so long that even a short message gains from a pipeline, on a node. */
+#define XYZ_PACKED_FRAGMENT (4 * XYZ_KIB)
+
+static inline size_t xyz_eager_fragment(const xyz_peer_t *peer, const xyz_buffer_t *buffer)
+{
+    bool is_on_node = peer->mover != NULL && peer->mover->longest_fragment != 0;
+    return buffer->traits == XYZ_SCATTERED && is_on_node &&
+                   buffer->length <= 4 * XYZ_PACKED_FRAGMENT
+               ? XYZ_PACKED_FRAGMENT
+               : peer->fragment;
+}
+
 static inline unsigned xyz_transfer_access(const xyz_transfer_t *transfer)
 {
     return transfer->is_put ? XYZ_ACCESS_REMOTE_WRITE : XYZ_ACCESS_REMOTE_READ;

@@ -26,8 +26,10 @@ XYZ_INLINE bool xyz_tagged_send_fast(xyz_peer_t *peer, xyz_envelope_t envelope, 
 {
     xyz_tagged_peer_t *state = xyz_tagged_state(peer);
     size_t cost = buffer.length + XYZ_EAGER_OVERHEAD;
-    if (XYZ_UNLIKELY(!XYZ_FAST_PATHS || buffer.length >= state->at_once || cost > state->credit ||
-                     state->is_full || state->sends.first != NULL || peer->backlog.first != NULL ||
+    if (XYZ_UNLIKELY(!XYZ_FAST_PATHS || buffer.length >= state->at_once ||
+                     (buffer.layout != NULL && buffer.length > XYZ_PACKED_FRAGMENT) ||
+                     cost > state->credit || state->is_full || state->sends.first != NULL ||
+                     peer->backlog.first != NULL ||
                      !xyz_tagged_send_whole(peer, envelope, buffer))) {
         return false;
     }

@@ -67,7 +67,8 @@ static bool send_eagerly(xyz_send_t *send)
     xyz_peer_t *peer = send->peer;
     xyz_eager_head_t head = make_head(send);
     do {
-        size_t length = xyz_min(send->buffer.length - send->sent, peer->fragment);
+        size_t length =
+            xyz_min(send->buffer.length - send->sent, xyz_eager_fragment(peer, &send->buffer));
         xyz_message_t message = {.kind = XYZ_KIND_EAGER_MORE,
                                  .body = xyz_buffer_part(&send->buffer, send->sent, length)};
         if (send->state == XYZ_SEND_QUEUED) {
