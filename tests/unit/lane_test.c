@@ -407,7 +407,7 @@ static void long_payloads_bypass_the_cache_only_while_that_pays_well(void **unus
         unsigned times;
         bool bypasses;
     } steps[] = {
-        {100, 20, false}, {1000000, 1, false}, {280, 20, false}, {600, 8, true}, {100, 8, false}};
+        {100, 20, false}, {1000000, 1, false}, {380, 20, false}, {600, 2, true}, {100, 1, false}};
     xyz_bulk_t bulk = {0};
     for (size_t i = 0; i < XYZ_COUNT(steps); i++) {
         for (unsigned time = 0; time < steps[i].times; time++) {

@@ -29,6 +29,42 @@ static void the_race_follows_the_faster_way_as_cpus_move(void **unused)
     assert_in_range(run(&race, 9000, 4000), 0, 5);
 }
 
+/* How many of so many transfers go by attach. */
+static unsigned attaches(xyz_race_t *race, uint64_t attach, uint64_t copy, unsigned transfers)
+{
+    unsigned count = 0;
+    for (bool counts; transfers-- != 0;) {
+        bool copies = xyz_race_choose(race, &counts);
+        count += !copies;
+        if (counts) {
+            xyz_race_note(race, copies, copies ? copy : attach, 64 * XYZ_KIB);
+        }
+    }
+    return count;
+}
+
+static void the_race_leaves_attach_at_once_and_gets_over_a_hitch(void **unused)
+{
+    (void)unused;
+    xyz_race_t race = {0};
+    assert_in_range(attaches(&race, 2000, 8000, 1000), 950, 1000);
+    assert_in_range(attaches(&race, 30000, 8000, 20), 0, 5);
+    attaches(&race, 30000, 900000, 2);
+    assert_false(race.copies);
+    assert_in_range(attaches(&race, 30000, 8000, 100), 0, 12);
+}
+
+static void an_exchange_is_copied_unless_it_is_rare_or_huge(void **unused)
+{
+    (void)unused;
+    xyz_race_t race = {0};
+    xyz_race_t huge = {.is_past_cache = true};
+    for (int i = 0; i < 1000; i++) {
+        assert_int_equal(xyz_race_choose_in_exchange(&race), i >= 6);
+        assert_false(xyz_race_choose_in_exchange(&huge));
+    }
+}
+
 /* Reader 0 is slow, and the others read at once. */
 static void no_payload_is_written_over_before_it_is_read(void **unused)
 {
@@ -69,6 +105,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_race_follows_the_faster_way_as_cpus_move),
+        cmocka_unit_test(the_race_leaves_attach_at_once_and_gets_over_a_hitch),
+        cmocka_unit_test(an_exchange_is_copied_unless_it_is_rare_or_huge),
         cmocka_unit_test(no_payload_is_written_over_before_it_is_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

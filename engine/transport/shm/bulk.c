@@ -1,14 +1,16 @@
 #include "engine/transport/shm/bulk.h"
 
-#define WRITES_PER_TRIAL 32
+#define WRITES_PER_TRIAL 24
+#define TRIAL_BYTES (4 * XYZ_KIB)
+#define TRIALS_PER_BYPASS 8 /* what that costs does not depend on where the reader is */
 
 void xyz_bulk_note(xyz_bulk_t *bulk, bool bypassed, uint64_t cost)
 {
-    uint64_t old = bulk->costs[bypassed];
-    cost = xyz_min(cost, old != 0 ? 2 * old : UINT16_MAX); /* an interrupt must not decide */
-    bulk->costs[bypassed] = (uint32_t)(old != 0 ? (3 * old + cost + 3) / 4 : cost);
+    xyz_estimate_note(&bulk->ways[bypassed], cost);
+    uint64_t through = bulk->ways[false].cost;
+    uint64_t past = bulk->ways[true].cost;
     /* The reader then has to fetch from memory, so the writer must gain much. */
-    bulk->bypasses = bulk->costs[true] != 0 && 2 * bulk->costs[false] > 3 * bulk->costs[true];
+    bulk->bypasses = past != 0 && through > 2 * past;
 }
 
 #ifdef __x86_64__
@@ -30,24 +32,35 @@ static void write_by(bool bypasses, char *to, const char *from, size_t length)
     }
 }
 
-void xyz_bulk_write(xyz_bulk_t *bulk, char *to, const char *from, size_t length)
+XYZ_NOINLINE static void write_as_trial(xyz_bulk_t *bulk, char *to, const char *from, size_t length)
 {
-    if (XYZ_LIKELY(++bulk->writes % WRITES_PER_TRIAL != 0)) {
-        write_by(bulk->bypasses, to, from, length);
-        return;
-    }
-    bool bypasses = bulk->writes / WRITES_PER_TRIAL % 2 != 0;
+    bool was_in_doubt = xyz_estimate_is_in_doubt(&bulk->ways[false]);
+    bool bypasses = !was_in_doubt && ++bulk->trials % TRIALS_PER_BYPASS == 2;
+    size_t tried = xyz_min(length, TRIAL_BYTES);
     _mm_mfence();
     uint64_t start = __rdtsc();
-    write_by(bypasses, to, from, length);
+    write_by(bypasses, to, from, tried);
     _mm_mfence();
-    xyz_bulk_note(bulk, bypasses, (__rdtsc() - start) * XYZ_KIB / length);
+    xyz_bulk_note(bulk, bypasses, (__rdtsc() - start) * XYZ_KIB / tried);
+    bulk->pause =
+        xyz_estimate_is_in_doubt(&bulk->ways[false]) && !was_in_doubt ? 0 : WRITES_PER_TRIAL;
+    write_by(bulk->bypasses, to + tried, from + tried, length - tried);
+}
+
+void xyz_bulk_write(xyz_bulk_t *bulk, char *to, const char *from, size_t length)
+{
+    if (XYZ_UNLIKELY(bulk->pause == 0)) {
+        write_as_trial(bulk, to, from, length);
+    } else {
+        bulk->pause--;
+        write_by(bulk->bypasses, to, from, length);
+    }
 }
 
 bool xyz_bulk_claims(xyz_bulk_t *bulk)
 {
-    bool claims = bulk->bypasses || (bulk->writes + 1) % WRITES_PER_TRIAL == 0;
-    bulk->writes += !claims;
+    bool claims = bulk->bypasses || bulk->pause == 0;
+    bulk->pause -= !claims;
     return claims;
 }
 

@@ -5,13 +5,15 @@
 #define XYZ_SHM_BULK_H
 
 #include "engine/base/copy.h"
+#include "engine/base/estimate.h"
 
-#define XYZ_BULK_FROM (2 * XYZ_KIB)
+#define XYZ_BULK_FROM XYZ_KIB
 
 /* One for each reader. All zeros is a new one. */
 typedef struct {
-    uint32_t writes;
-    uint32_t costs[2]; /* ticks per KiB, smoothed: through the cache, and past it */
+    xyz_estimate_t ways[2]; /* ticks per KiB: through the cache, and past it */
+    uint8_t pause;          /* writes before the next trial */
+    uint8_t trials;
     bool bypasses;
 } xyz_bulk_t;
 

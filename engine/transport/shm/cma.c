@@ -171,7 +171,13 @@ static bool leaves_to_copying(xyz_transfer_t *transfer)
         !xyz_shm_state(transfer->peer)->has_helper) {
         return false;
     }
-    transfer->is_copied = xyz_race_choose(race_for(transfer), &transfer->is_counted);
+    xyz_race_t *race = race_for(transfer);
+    size_t pool = xyz_shm_of(transfer->peer)->segment->payload_units * XYZ_PAYLOAD_UNIT;
+    race->is_past_cache = transfer->length > pool + pool / 2;
+    if (transfer->peer->open_regions != 0) {
+        return xyz_race_choose_in_exchange(race);
+    }
+    transfer->is_copied = xyz_race_choose(race, &transfer->is_counted);
     transfer->started = xyz_nanoseconds();
     return transfer->is_copied;
 }

@@ -2,7 +2,7 @@
  * message is written there, and only its place goes by the lane.
  *
  * Writing is several times faster once the lines have left the last reader's L2 cache, so a lap is
- * twice as long as that. Rings of such a length would be too many on a wide node. */
+ * a quarter longer than that. Rings of such a length would be too many on a wide node. */
 #ifndef XYZ_SHM_PAYLOADS_H
 #define XYZ_SHM_PAYLOADS_H
 

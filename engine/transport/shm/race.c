@@ -1,36 +1,51 @@
 #include "engine/transport/shm/race.h"
 
-#define FIRST_TRIAL 6 /* few transfers are not worth the pages that copying needs */
-#define TRIAL_EVERY 128
+#define FIRST_PAUSE 6 /* few transfers are not worth the pages that copying needs */
+#define SHORTEST_PAUSE 24
+#define LONGEST_PAUSE 384
 #define TRIAL_LENGTH 3 /* the first finds the caches as the other way has left them */
+#define TRIAL_SHARE 64 /* trials may lose one part in this many */
+
+/* A short hitch can make attach the choice, so that is tried against copying again soon. */
+static uint64_t pause_of(const xyz_race_t *race)
+{
+    uint64_t own = race->ways[race->copies].cost;
+    uint64_t other = race->ways[!race->copies].cost;
+    uint64_t loss = (other - xyz_min(other, own)) * TRIAL_LENGTH;
+    uint64_t pause =
+        xyz_max(SHORTEST_PAUSE, xyz_min(loss * TRIAL_SHARE / (own + 1), LONGEST_PAUSE));
+    return race->copies ? pause : xyz_min(pause, (uint64_t)FIRST_PAUSE << race->trials);
+}
 
 bool xyz_race_choose(xyz_race_t *race, bool *counts)
 {
-    uint64_t own = race->costs[race->copies];
-    uint64_t other = race->costs[!race->copies];
-    uint64_t pause =
-        other == 0 ? FIRST_TRIAL
-                   : TRIAL_EVERY * xyz_min(1 + 8 * (other - xyz_min(other, own)) / (own + 1), 4);
-    bool is_trial = ++race->turn > pause;
-    *counts = race->turn != 1 && race->turn != pause + 1;
-    if (race->turn >= pause + TRIAL_LENGTH) {
+    if (race->trial_left == 0 && race->turn >= pause_of(race)) {
+        race->trial_left = TRIAL_LENGTH;
+        race->trials += FIRST_PAUSE << race->trials < LONGEST_PAUSE;
         race->turn = 0;
     }
+    bool is_trial = race->trial_left != 0;
+    *counts = is_trial ? race->trial_left-- != TRIAL_LENGTH : race->turn++ != 0;
     return race->copies != is_trial;
 }
 
+/* A trial would time what the peer has chosen for its own transfer, so there is none. */
+bool xyz_race_choose_in_exchange(xyz_race_t *race)
+{
+    race->exchanges += race->exchanges <= FIRST_PAUSE;
+    return race->exchanges > FIRST_PAUSE && !race->is_past_cache;
+}
+
 /* Attach leaves the lines of both buffers in the other rank's cache, which the program pays for
- * after the transfer has ended. So it must win by a third. */
+ * after the transfer has ended. So it must be twice as fast, unless few of them stay there. */
 void xyz_race_note(xyz_race_t *race, bool was_copied, uint64_t nanoseconds, size_t length)
 {
-    uint64_t old = race->costs[was_copied];
-    uint64_t cost =
-        xyz_min(nanoseconds * 64 * XYZ_KIB / length + 1, old != 0 ? 2 * old : UINT32_MAX / 2);
-    bool copied = race->copies;
-    race->costs[was_copied] = (uint32_t)(old == 0 || cost < old / 2 ? cost
-                                         : was_copied != copied     ? (old + cost) / 2
-                                                                    : (7 * old + cost) / 8);
-    race->copies = race->costs[true] != 0 &&
-                   3 * (uint64_t)race->costs[false] > 2 * (uint64_t)race->costs[true];
-    race->turn = race->copies != copied ? 0 : race->turn;
+    xyz_estimate_note(&race->ways[was_copied], nanoseconds * 64 * XYZ_KIB / length);
+    uint64_t attach = race->ways[false].last; /* in doubt, copying risks less */
+    uint64_t copy = race->ways[true].cost;
+    bool copies = copy != 0 && attach + attach / (race->is_past_cache ? 4 : 1) > copy;
+    if (copies != race->copies) {
+        race->copies = copies;
+        race->turn = race->trials = race->trial_left = 0;
+    }
 }
