@@ -16,6 +16,7 @@ typedef struct xyz_transfer {
      * xyz_transfer_start returns. */
     void (*finished)(struct xyz_transfer *transfer, xyz_status_t status);
     bool is_put;
+    bool is_one_sided; /* so the peer has no part in it that the program knows of */
 
     /* The current mover's. */
     bool by_kernel;

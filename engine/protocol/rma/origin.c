@@ -8,7 +8,8 @@
 #define RESULTS_UNDER_WAY (512 * XYZ_KIB) /* which the target may have to keep */
 #define TRANSFERS_UNDER_WAY 64
 #define NEIGHBOUR_TRANSFER_FROM \
-    (256 * XYZ_KIB) /* below it, system calls cost more than they save */
+    (48 * XYZ_KIB) /* below it, system calls cost more than they save \
+                    */
 
 typedef struct {
     xyz_transfer_t transfer;
@@ -152,7 +153,8 @@ static bool issue_transfers(xyz_rma_target_t *target, xyz_rma_run_t *run)
                               .offset = run->offset - run->region_start,
                               .length = run->block,
                               .finished = moved,
-                              .is_put = is_put},
+                              .is_put = is_put,
+                              .is_one_sided = true},
                              target,
                              run->access};
         target->transfers++;

@@ -142,6 +142,8 @@ static void begin(xyz_shm_t *shm, xyz_cma_work_t *work, xyz_transfer_t *transfer
     xyz_queue_push(&shm->cma.running, &work->node);
     xyz_helper_arm(shm->part.engine);
 
+    /* A put's data is fresh in our cache, from which a far peer would fetch it slowly. */
+    ask_for_help &= !(transfer->is_one_sided && transfer->is_put);
     if (ask_for_help && work->chunks > 1 && !shm->part.engine->host.crowded) {
         help_t help = {.region = transfer->remote.id,
                        .offset = transfer->offset,
@@ -160,7 +162,8 @@ static void begin(xyz_shm_t *shm, xyz_cma_work_t *work, xyz_transfer_t *transfer
 static xyz_race_t *race_for(const xyz_transfer_t *transfer)
 {
     size_t size = (size_t)(63 - __builtin_clzl(transfer->length / SHARE_FROM)) / 2;
-    return &xyz_shm_state(transfer->peer)->races[xyz_min(size, XYZ_RACES - 1)];
+    return &xyz_shm_state(transfer->peer)
+                ->races[transfer->is_one_sided][xyz_min(size, XYZ_RACES - 1)];
 }
 
 /* Copying needs the owner, or its helper, to have a CPU. */
@@ -173,8 +176,8 @@ static bool leaves_to_copying(xyz_transfer_t *transfer)
     }
     xyz_race_t *race = race_for(transfer);
     size_t pool = xyz_shm_of(transfer->peer)->segment->payload_units * XYZ_PAYLOAD_UNIT;
-    race->is_past_cache = transfer->length > pool + pool / 2;
-    if (transfer->peer->open_regions != 0) {
+    race->is_even = transfer->is_one_sided || transfer->length > pool + pool / 2;
+    if (transfer->peer->open_regions != 0 && !transfer->is_one_sided) {
         return xyz_race_choose_in_exchange(race);
     }
     transfer->is_copied = xyz_race_choose(race, &transfer->is_counted);

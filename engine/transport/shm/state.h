@@ -36,8 +36,8 @@ typedef struct xyz_shm_peer {
     bool can_write;
     bool probed;
     bool has_helper;
-    uint16_t number; /* among the peers that were reached */
-    xyz_race_t races[XYZ_RACES];
+    uint16_t number;                /* among the peers that were reached */
+    xyz_race_t races[2][XYZ_RACES]; /* for messages, and for one-sided calls */
     uint64_t last_transfer_end;
     bool was_copied;
     bool has_written; /* to us, so it has mapped our segment */
