@@ -1,4 +1,4 @@
-"""The software device itself."""
+"""The software device itself. It is the same under any Open MPI, so the chroots leave it out."""
 
 import json
 import tempfile
@@ -8,7 +8,7 @@ from .harness import BUILD, CHECKS, SERIES, SOFT, launcher, run, on
 PRELOAD = {"LD_PRELOAD": SOFT}
 
 
-@on("soft", [PRELOAD])
+@on("soft", [PRELOAD], when=SERIES == "4.1")
 @on("guest", [{}], when=SERIES == "4.1")
 def test_verbs_behave_alike(env):
     assert "[  PASSED  ] 13" in run(BUILD / "behaviour", env=env)
@@ -27,6 +27,7 @@ def test_verbs_behave_alike(env):
         ("ibv_xsrq_pingpong", "success"),
         ("ib_send_lat -F -c XRC", "t_typical"),
     ],
+    when=SERIES == "4.1",
 )
 def test_rdma_cores_own_programs_run(case):
     program, words = case
