@@ -87,14 +87,21 @@ fetch_debian_source() {
 
 # Unpacks Debian's kernel in build/, unless it is there.
 fetch_guest_kernel() {
-    local package kernel=$guest_kernel PATH=$PATH:/usr/sbin:/sbin
+    local package part parts kernel=$guest_kernel PATH=$PATH:/usr/sbin:/sbin
     [[ ! -f $kernel/version ]] || return 0
     package=$(apt-cache depends linux-image-amd64 | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p')
     rm -rf "$kernel" && mkdir -p "$kernel"
-    (cd "$kernel" && apt-get -qq download "$package" 2>&1 | sed '/unsandboxed/d' >&2)
-    dpkg -x "$kernel"/*.deb "$kernel"
-    rm "$kernel"/*.deb
+    # Debian 14 has the image and the modules in packages of their own.
+    mapfile -t parts < <(apt-cache depends "$package" | grep -o 'linux-\(base\|binary\|modules\)-[0-9].*')
+    (cd "$kernel" && apt-get -qq download "$package" "${parts[@]}" 2>&1 | sed '/unsandboxed/d' >&2)
+    for part in "$kernel"/*.deb; do
+        dpkg -x "$part" "$kernel" && rm "$part"
+    done
     [[ -e $kernel/lib ]] || ln -s usr/lib "$kernel/lib"
+    if ((${#parts[@]} != 0)); then
+        mkdir -p "$kernel/boot"
+        cp "$kernel"/lib/modules/*/vmlinuz "$kernel/boot/vmlinuz-${package#linux-image-}"
+    fi
     depmod -b "$kernel" "${package#linux-image-}"
     echo "${package#linux-image-}" >"$kernel/version"
 }
