@@ -231,7 +231,9 @@ static void a_range_out_of_bounds_is_refused_and_the_next_transfer_reconnects(vo
                 lend(owner->memory, 64 * SIZE, XYZ_RV_READ) == EMSGSIZE);
     assert_int_equal(lend(owner->memory, 1000, XYZ_RV_READ), 0);
     assert_int_equal(run(transfer_of(XYZ_RV_READ, 1001)), EACCES);
-    assert_true(run(transfer_of(XYZ_RV_WRITE, 1000)) == EACCES && owner->memory[0] == 'b');
+    int error = run(transfer_of(XYZ_RV_WRITE, 1000));
+    assert_int_equal(owner->memory[0], 'b');
+    assert_int_equal(error, EACCES);
     assert_true(run(transfer_of(XYZ_RV_READ, 1000)) == 0 && origin->memory[999] == 'b');
 }
 
