@@ -58,6 +58,15 @@ XYZ_INLINE void xyz_copy_short(void *to, const void *from, size_t length)
     }
 }
 
+XYZ_INLINE void xyz_copy_arrived(void *to, const void *from, size_t length)
+{
+    if (length <= XYZ_COPY_SHORT) {
+        xyz_copy_short(to, from, length);
+    } else {
+        xyz_copy_in(to, from, length);
+    }
+}
+
 XYZ_INLINE void xyz_copy(void *to, const void *from, size_t length)
 {
     if (length <= XYZ_COPY_SHORT) {

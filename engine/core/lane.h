@@ -71,14 +71,10 @@ XYZ_INLINE void xyz_buffer_store(xyz_engine_t *engine, const xyz_buffer_t *buffe
         return;
     }
     length = xyz_min(length, buffer->length - offset);
-    if (XYZ_UNLIKELY(buffer->layout != NULL)) {
-        if (length != 0) {
-            xyz_buffer_unpack(engine, buffer, data, length);
-        }
-    } else if (length <= XYZ_COPY_SHORT) {
-        xyz_copy_short(buffer->base + offset, data, length);
-    } else {
-        xyz_copy_in(buffer->base + offset, data, length);
+    if (XYZ_LIKELY(buffer->layout == NULL)) {
+        xyz_copy_arrived(buffer->base + offset, data, length);
+    } else if (length != 0) {
+        xyz_buffer_unpack(engine, buffer, data, length);
     }
 }
 

@@ -87,7 +87,7 @@ static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void
     if (receive != NULL) {
         xyz_buffer_store(peer->engine, &receive->buffer, state->received, data, length);
     } else {
-        xyz_copy_in(arrival->data + state->received, data, length);
+        xyz_copy_arrived(arrival->data + state->received, data, length);
     }
     state->received += length;
     if (length == left) {
