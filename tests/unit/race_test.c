@@ -58,7 +58,7 @@ static void an_exchange_is_copied_unless_it_is_rare_or_huge(void **unused)
 {
     (void)unused;
     xyz_race_t race = {0};
-    xyz_race_t huge = {.is_even = true};
+    xyz_race_t huge = {.has_low_aftercost = true};
     for (int i = 0; i < 1000; i++) {
         assert_int_equal(xyz_race_choose_in_exchange(&race), i >= 6);
         assert_false(xyz_race_choose_in_exchange(&huge));

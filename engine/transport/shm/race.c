@@ -33,7 +33,7 @@ bool xyz_race_choose(xyz_race_t *race, bool *counts)
 bool xyz_race_choose_in_exchange(xyz_race_t *race)
 {
     race->exchanges += race->exchanges <= FIRST_PAUSE;
-    return race->exchanges > FIRST_PAUSE && !race->is_even;
+    return race->exchanges > FIRST_PAUSE && !race->has_low_aftercost;
 }
 
 /* Attach leaves the lines of both buffers in the other rank's cache, which the program pays for
@@ -44,7 +44,7 @@ void xyz_race_note(xyz_race_t *race, bool was_copied, uint64_t nanoseconds, size
     xyz_estimate_note(&race->ways[was_copied], nanoseconds * 64 * XYZ_KIB / length);
     uint64_t attach = race->ways[false].last; /* in doubt, copying risks less */
     uint64_t copy = race->ways[true].cost;
-    bool copies = copy != 0 && attach + attach / (race->is_even ? 4 : 1) > copy;
+    bool copies = copy != 0 && attach + attach / (race->has_low_aftercost ? 4 : 1) > copy;
     if (copies != race->copies) {
         race->copies = copies;
         race->turn = race->trials = race->trial_left = 0;

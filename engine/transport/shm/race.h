@@ -16,7 +16,7 @@ typedef struct {
     uint8_t trials; /* that have confirmed the choice */
     uint8_t exchanges;
     bool copies;
-    bool is_even; /* set by the owner: attach costs the program little afterwards */
+    bool has_low_aftercost; /* of attach, to the program; set by the owner */
 } xyz_race_t;
 
 /* Whether the next transfer is to be copied. `counts` says whether its time is to be noted. */
