@@ -94,7 +94,7 @@ def test_an_intercommunicator_from_groups_has_a_context_as_early_5_0_numbers_it(
     checks("mtl", "a_communicator_may_be_numbered_from_anothers_block")
 
 
-@on("host soft", COMPONENTS, when=SERIES == "4.1")
+@on("host soft" if FULL else "host", COMPONENTS, when=SERIES == "4.1")
 def test_valgrind_takes_received_data_as_defined(component):
     script = '[ $PMIX_RANK != 0 ] || set -- valgrind --log-file=/dev/null "$@"; exec "$@"'
     names = "received_data_is_defined data_that_is_put_is_defined"

@@ -43,6 +43,7 @@ def test_everything_compiles_for_arm64():
 @on(
     "unit",
     [path.stem for path in sorted(TOP.glob("tests/unit/*_test.c")) if path.stem != "distance_test"],
+    when=FULL,
 )
 def test_on_an_emulated_arm64(name, tmp_path):
     """All but the one that needs hwloc. The emulator has no cross-memory attach."""
