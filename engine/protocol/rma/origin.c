@@ -7,9 +7,9 @@
 #define UNCOPIED_FROM 1024                /* bytes of data that are sent from where they lie */
 #define RESULTS_UNDER_WAY (512 * XYZ_KIB) /* which the target may have to keep */
 #define TRANSFERS_UNDER_WAY 64
-#define NEIGHBOUR_TRANSFER_FROM \
-    (48 * XYZ_KIB) /* below it, system calls cost more than they save \
-                    */
+
+/* Below it, system calls cost more than they save. */
+#define NEIGHBOUR_TRANSFER_FROM (48 * XYZ_KIB)
 
 typedef struct {
     xyz_transfer_t transfer;

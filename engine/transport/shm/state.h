@@ -141,8 +141,8 @@ bool xyz_shm_send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message);
 
 /* long.c. The first writes a message as a payload, if there is room. The caller then sends its
  * place. */
-bool xyz_shm_send_payload_to_inbox(xyz_peer_t *peer, xyz_message_t *message);
 xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_payload_t *place);
+bool xyz_shm_send_payload_to_inbox(xyz_peer_t *peer, xyz_message_t *message);
 void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 
 /* inbox.c */
