@@ -12,8 +12,9 @@ typedef struct {
 
 size_t xyz_letters_add(xyz_letters_t *letters, xyz_peer_t *from, xyz_message_t *message)
 {
-    letter_t *letter =
-        xyz_alloc(from->engine, sizeof(*letter) + message->head_length + message->body.length);
+    /* In whole words, as on a lane: ob1 reads a header's padding, which does not travel. */
+    size_t room = (message->head_length + message->body.length + 7) / 8 * 8;
+    letter_t *letter = xyz_alloc(from->engine, sizeof(*letter) + room);
     letter->from = from;
     letter->kind = message->kind;
     letter->length = (uint32_t)xyz_message_write(from->engine, message, letter->data);
