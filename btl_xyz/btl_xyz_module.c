@@ -79,5 +79,6 @@ void mca_btl_xyz_open(xyz_engine_t *engine)
         .btl_dump = mca_btl_base_dump,
     };
     mca_btl_xyz_open_sends(&mca_btl_xyz);
+    mca_common_xyz_pad_cid_answers(engine);
     mca_btl_xyz_open_rdma(&mca_btl_xyz);
 }

@@ -19,6 +19,9 @@ void mca_common_xyz_watch_disconnects(void);
 /* han_after_death.c. Call it before the collectives are chosen. */
 void mca_common_xyz_avoid_han(void);
 
+/* ob1_cid_answer.c. Call it once the engine has the BTL's handlers. */
+void mca_common_xyz_pad_cid_answers(xyz_engine_t *engine);
+
 /* ob1_overrun.c. Given the arguments of one of ob1's gets, lowers `size` to what the receive buffer
  * holds. False if that cannot be found out. */
 bool mca_common_xyz_clamp_ob1_get(const void *fragment, const void *local_address,

@@ -6,7 +6,7 @@
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/pml.h"
 #include "ompi/request/request.h"
-#include "tests/mpi/checks.h"
+#include "tests/mpi/window.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -80,6 +80,40 @@ CHECK_ON_REQUEST(a_message_may_come_before_its_communicator_is_added)
     if (rank == 1) {
         EXPECT(mca_pml.pml_add_comm(comm) == OMPI_SUCCESS && receive_int(0, 0, comm) == 7);
     }
+    MPI_Comm_free(&comm);
+    MPI_Group_free(&group);
+}
+
+/* ob1 answers the first message on such a communicator. The answer comes before the access, so the
+ * helper keeps it on the heap, where memcheck sees any write past its end. */
+CHECK_ON_REQUEST(a_context_is_answered_while_its_sender_computes)
+{
+    MPI_Group group;
+    MPI_Comm comm;
+    window_t window = open_window(CREATED, sizeof(int));
+    MPI_Comm_group(WORLD, &group);
+    MPI_Comm_create_from_group(group, "answered", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Barrier(WORLD);
+    mca_pml.pml_del_comm(comm); /* to forget the messages that have activated it */
+    EXPECT(mca_pml.pml_add_comm(comm) == OMPI_SUCCESS);
+    MPI_Barrier(WORLD);
+    if (rank == 0) {
+        await_flag("ready", 1);
+        send_int(7, 1, 0, comm);
+        raise_flag("away", 0);
+        await_flag("served", 1);
+    } else {
+        raise_flag("ready", 1);
+        await_flag("away", 0);
+        int value = receive_int(0, 0, comm);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.win);
+        MPI_Accumulate(&value, 1, MPI_INT, 0, 0, 1, MPI_INT, MPI_SUM, window.win);
+        MPI_Win_unlock(0, window.win);
+        raise_flag("served", 1);
+    }
+    MPI_Barrier(WORLD);
+    EXPECT(rank != 0 || *(int *)window.base == 7);
+    close_window(&window);
     MPI_Comm_free(&comm);
     MPI_Group_free(&group);
 }

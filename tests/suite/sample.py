@@ -54,6 +54,7 @@ SAMPLES = {
         "the_mtl_says_what_to_add",
         "xyz_info_passes_under",
         "gpu_buffers",
+        "ob1_writes_nothing_past",
         "one_sided_works",
         "ranks_share_memory_with_their_own mtl user,",
         "sessions_and_partitions",

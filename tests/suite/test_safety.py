@@ -89,6 +89,13 @@ def test_a_message_may_come_before_its_communicator_is_added():
     checks("mtl", "a_message_may_come_before_its_communicator_is_added")
 
 
+@on("host", when=SERIES != "4.1")
+def test_ob1_writes_nothing_past_a_message():
+    words = "valgrind -q --undef-value-errors=no --error-exitcode=1 --fair-sched=yes".split()
+    name = "a_context_is_answered_while_its_sender_computes"
+    checks("btl", name, wrap=words, env={"HWLOC_COMPONENTS": "-x86"}, noisy=True)
+
+
 @on("host", when=SERIES == "5.0")
 def test_an_intercommunicator_from_groups_has_a_context_as_early_5_0_numbers_it():
     checks("mtl", "a_communicator_may_be_numbered_from_anothers_block")
