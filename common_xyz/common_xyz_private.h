@@ -99,6 +99,9 @@ void mca_common_xyz_replay_releases(mca_rcache_base_module_t *cache);
 /* workarounds/silent_abort.c */
 void mca_common_xyz_watch_aborts(void (*on_abort)(void));
 
+/* workarounds/late_session_end.c. A rank that never published the old key does not run xyz. */
+void mca_common_xyz_await_session_ends(const char *old_key, const char *new_key);
+
 /* workarounds/late_mtl_parameter.c */
 bool mca_common_xyz_is_listed_early(const char *project, const char *framework);
 

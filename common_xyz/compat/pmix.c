@@ -78,6 +78,7 @@ void mca_common_xyz_publish(const xyz_address_t *address)
     mca_common_xyz_put(KEY, packed, length);
     if (round++ != 0) {
         mca_common_xyz_put(key_of_round, packed, length);
+        mca_common_xyz_await_session_ends(KEY, key_of_round);
     }
 }
 

@@ -2,6 +2,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
 
@@ -56,24 +57,26 @@ static void use_a_session(int round)
 
     for (int i = 0; i < 4; i++) {
         fill(100 * round + 10 * i + rank);
-        MPI_Send(out, 10, MPI_INT, 1 - rank, 0, comms[i]);
+        MPI_Send(out, 10, MPI_INT, rank ^ 1, 0, comms[i]);
     }
-    /* Not later: Open MPI loses a rank that is long in coming to the end of a session. */
     const char *action = getenv("CHECKS_ACTION");
     if (round == 1 && rank == 0 && action != NULL && system(action) != 0) {
         exit(1);
     }
     for (int i = 3; i >= 0; i--) {
         MPI_Recv(in, 10, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comms[i], MPI_STATUS_IGNORE);
-        verify(10, 100 * round + 10 * i + 1 - rank);
+        verify(10, 100 * round + 10 * i + (rank ^ 1));
         fill(i + rank);
-        MPI_Sendrecv(out, INTS, MPI_INT, 1 - rank, 1, in, INTS, MPI_INT, 1 - rank, 1, comms[i],
+        MPI_Sendrecv(out, INTS, MPI_INT, rank ^ 1, 1, in, INTS, MPI_INT, rank ^ 1, 1, comms[i],
                      MPI_STATUS_IGNORE);
-        verify(INTS, i + 1 - rank);
+        verify(INTS, i + (rank ^ 1));
         MPI_Comm_free(&comms[i]);
     }
     if (extra != MPI_COMM_NULL) {
         MPI_Comm_free(&extra);
+    }
+    if (rank % 2 == round % 2) { /* the others are by then starting again */
+        usleep(100000 * (unsigned)(rank + 1));
     }
     MPI_Session_finalize(&session);
 }
@@ -81,21 +84,21 @@ static void use_a_session(int round)
 static void use_partitions(int rank)
 {
     MPI_Request request;
-    if (rank == 0) {
-        MPI_Psend_init(out, PARTS, INTS / PARTS, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_INFO_NULL,
-                       &request);
+    if (rank % 2 == 0) {
+        MPI_Psend_init(out, PARTS, INTS / PARTS, MPI_INT, rank + 1, 0, MPI_COMM_WORLD,
+                       MPI_INFO_NULL, &request);
     } else {
-        MPI_Precv_init(in, PARTS, INTS / PARTS, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_INFO_NULL,
+        MPI_Precv_init(in, PARTS, INTS / PARTS, MPI_INT, rank - 1, 0, MPI_COMM_WORLD, MPI_INFO_NULL,
                        &request);
     }
     for (int round = 0; round < 3; round++) {
         fill(round);
         MPI_Start(&request);
-        for (int part = PARTS - 1; rank == 0 && part >= 0; part--) {
+        for (int part = PARTS - 1; rank % 2 == 0 && part >= 0; part--) {
             MPI_Pready(part, request);
         }
         MPI_Wait(&request, MPI_STATUS_IGNORE);
-        verify(rank == 1 ? INTS : 0, round);
+        verify(rank % 2 == 1 ? INTS : 0, round);
     }
     MPI_Request_free(&request);
 }

@@ -2,7 +2,7 @@
 
 from . import harness
 from .harness import BUILD, COMPONENTS, FULL, MIB, SERIES, checks, launcher, reports_in, run, on
-from .harness import CHECKS, the_one_message
+from .harness import BED, CHECKS, the_one_message
 
 EVERYWHERE = "host guest two-guests"
 LONG = "host guest" if FULL and SERIES == "4.1" else "host"  # for those that take a guest minutes
@@ -98,10 +98,11 @@ def test_each_sender_may_pass_that_limit_by_one_window():
 
 @on("host guest", COMPONENTS, when=SERIES != "4.1")
 def test_sessions_and_partitions_work(component):
-    output = run(*launcher(component, report="json"), BUILD / "sessions")
+    ranks = 4 if BED == "host" else 2
+    output = run(*launcher(component, ranks, report="json"), BUILD / "sessions")
     assert "passed" in output
     reports = reports_in(output)  # of two rounds of sessions, and then of the world model
-    assert [report["component"] for report in reports] == [component] * 6
+    assert [report["component"] for report in reports] == [component] * 3 * ranks
     assert all(report["shm_bytes"] + report["srq_bytes"] > 0 for report in reports)
 
 
