@@ -110,6 +110,10 @@ CHECK_ON_REQUEST(many_sends_are_cancelled)
         }
         for (int i = 0; leads && i < count; i++) {
             MPI_Cancel(&requests[are_queued ? count - 1 - i : i]);
+            /* A lane that is full by chance would add the cost of queueing. */
+            for (int ended = are_queued || i % 16 != 0; !ended;) {
+                MPI_Request_get_status(requests[i], &ended, MPI_STATUS_IGNORE);
+            }
         }
         if (leads && are_queued) {
             raise_flag("cancelled", rank);
