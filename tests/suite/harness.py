@@ -85,7 +85,7 @@ def run(*command, env=None, seconds=300, fails=False, **options):
     assert output is not None, "the launcher has deadlocked"
     assert process.returncode not in (124, 137), f"no end after {seconds} s"
     assert (process.returncode != 0) == fails, f"exit status {process.returncode}"
-    return LAUNCHER_RACE.sub("", output)
+    return LAUNCHER_RACE.sub("", output.replace("-\n\0", "-\n"))  # 5.0 ends its help with a NUL
 
 
 SERIES = re.search(r"\d+\.\d+", subprocess.getoutput("mpirun --version"))[0]
