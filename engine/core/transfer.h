@@ -44,12 +44,13 @@ typedef struct xyz_mover {
 void xyz_transfer_start(xyz_transfer_t *transfer);
 void xyz_transfer_finish(xyz_transfer_t *transfer, xyz_status_t status);
 
-/* Longer fragments cost less, but fill the pipeline later. */
+/* Longer fragments cost less, but fill the pipeline later. That does not matter while other
+ * transfers keep the peer busy. */
 static inline size_t xyz_fragment_for(const xyz_peer_t *peer, size_t length)
 {
-    return xyz_max(peer->fragment, peer->mover != NULL ? xyz_min(length / 4 / XYZ_KIB * XYZ_KIB,
-                                                                 peer->mover->longest_fragment)
-                                                       : 0);
+    size_t wanted = peer->awaited > 1 ? length : length / 4 / XYZ_KIB * XYZ_KIB;
+    return xyz_max(peer->fragment,
+                   peer->mover != NULL ? xyz_min(wanted, peer->mover->longest_fragment) : 0);
 }
 
 /* Packing takes so long that even a short message gains from a pipeline, on a node. */
