@@ -8,6 +8,11 @@
 /* Where ranks share CPUs, a silent one is more likely waiting for its turn than computing. */
 #define CROWDED_QUIET_NANOSECONDS 2000000
 
+/* One that falls silent amid so many messages has more likely been interrupted. Waking its helper
+ * would interrupt it again, and then it would wake ours. */
+#define BUSY_TRAFFIC 128
+#define BUSY_QUIET_NANOSECONDS 100000
+
 #define EACH_REACHED(state, shm) \
     for (xyz_node_t *node = (shm)->reached.first; node != NULL; node = node->next) \
         for (xyz_shm_peer_t * (state) = XYZ_OWNER(node, xyz_shm_peer_t, reached); (state) != NULL; \
@@ -21,12 +26,14 @@ void xyz_shm_nudge(xyz_part_t *part)
     EACH_REACHED (state, XYZ_OWNER(part, xyz_shm_t, part)) {
         unsigned traffic = state->sent + state->heard + state->other_traffic;
         if (traffic != state->traffic_seen) {
+            state->nudge_from =
+                now + (part->engine->host.crowded                     ? CROWDED_QUIET_NANOSECONDS
+                       : traffic - state->traffic_seen > BUSY_TRAFFIC ? BUSY_QUIET_NANOSECONDS
+                                                                      : 0);
             state->traffic_seen = traffic;
             state->is_nudged = false;
-            state->quiet_since = now;
         }
-        bool is_due = !part->engine->host.crowded || part->engine->is_serving ||
-                      now - state->quiet_since >= CROWDED_QUIET_NANOSECONDS;
+        bool is_due = part->engine->is_serving || now >= state->nudge_from;
         if (is_due && !state->is_nudged &&
             (state->peer->awaited != 0 || xyz_lane_has_work(state->peer)) &&
             (part->engine->is_serving || !state->segment->is_copying)) {

@@ -69,7 +69,7 @@ typedef struct xyz_shm_peer {
     unsigned other_traffic; /* by the inbox, and chunks */
     unsigned traffic_seen;
     bool is_nudged;
-    uint64_t quiet_since; /* in nanoseconds */
+    uint64_t nudge_from; /* in nanoseconds */
 
     xyz_segment_t *segment;
     xyz_shm_address_t address;
