@@ -81,13 +81,12 @@ static void no_payload_is_written_over_before_it_is_read(void **unused)
         uint16_t reader = next_random(&state) % 50 != 0;
         xyz_payload_t place = {.length = 1 + next_random(&state) % XYZ_EAGER_MAX};
         size_t units = (place.length + XYZ_PAYLOAD_UNIT - 1) / XYZ_PAYLOAD_UNIT;
-        if (xyz_payloads_find(&writer, &segment, reader, place.length, &place) == XYZ_ROOM_FOUND) {
-            assert_true(place.unit + units <= UNITS &&
-                        memchr(is_taken + place.unit, true, units) == NULL);
-            xyz_payloads_take(&writer, reader, &place);
+        if (xyz_payloads_take(&writer, &segment, reader, place.length, &place) == XYZ_ROOM_FOUND) {
+            size_t first = place.offset / XYZ_PAYLOAD_UNIT;
+            assert_true(first + units <= UNITS && memchr(is_taken + first, true, units) == NULL);
             found++;
             if (reader == 0) {
-                memset(is_taken + place.unit, true, units);
+                memset(is_taken + first, true, units);
                 unread[count++] = place;
             } else {
                 segment.read[place.unit] = (uint8_t)place.tag;

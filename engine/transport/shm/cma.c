@@ -176,7 +176,7 @@ static bool leaves_to_copying(xyz_transfer_t *transfer)
     }
     xyz_race_t *race = race_for(transfer);
     size_t pool = xyz_shm_of(transfer->peer)->segment->payload_units * XYZ_PAYLOAD_UNIT;
-    race->has_low_aftercost = transfer->is_one_sided || transfer->length > pool + pool / 2;
+    race->has_low_aftercost = transfer->is_one_sided || transfer->length > pool;
     if (transfer->peer->open_regions != 0 && !transfer->is_one_sided) {
         return xyz_race_choose_in_exchange(race);
     }

@@ -21,33 +21,36 @@ xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_p
     if (XYZ_UNLIKELY(!shm->has_tried_payloads)) {
         open_payloads(shm);
     }
-    *place = (xyz_payload_t){.kind = (uint16_t)message->kind,
-                             .skip = (uint16_t)(-(size_t)message->head_length % XYZ_LINE / 8 * 8),
-                             .length = message->head_length + message->body.length};
+    size_t skip =
+        -(size_t)message->head_length % XYZ_LINE / 8 * 8; /* the body then starts a line */
+    size_t length = message->head_length + message->body.length;
     uint16_t reader = xyz_shm_state(peer)->number;
-    xyz_room_t room = xyz_shm_state(peer)->has_written
-                          ? xyz_payloads_find(&shm->payloads, shm->segment, reader,
-                                              place->skip + place->length, place)
-                          : XYZ_ROOM_NONE;
+    xyz_room_t room =
+        xyz_shm_state(peer)->has_written
+            ? xyz_payloads_take(&shm->payloads, shm->segment, reader, skip + length, place)
+            : XYZ_ROOM_NONE;
     if (room != XYZ_ROOM_FOUND) {
         return room;
     }
-    char *start = xyz_payload_at(shm->segment, place->unit);
-    char *body = start + place->skip + message->head_length;
+    char *start = xyz_payload_at(shm->segment, 0) + place->offset;
+    char *body = start + skip + message->head_length;
     if (message->body.layout == NULL && message->body.length > XYZ_LINE) {
         size_t odd = -(uintptr_t)body % XYZ_LINE;
-        xyz_copy(start + place->skip, message->head, message->head_length);
+        xyz_copy(start + skip, message->head, message->head_length);
         xyz_copy_short(body, message->body.base, odd);
         xyz_bulk_write(bulk, body + odd, message->body.base + odd, message->body.length - odd);
     } else if (xyz_bulk_claims(bulk)) {
-        place->length = xyz_message_write(peer->engine, message, shm->stage + place->skip);
-        xyz_bulk_write(bulk, start, shm->stage, place->skip + place->length);
+        length = xyz_message_write(peer->engine, message, shm->stage + skip);
+        xyz_bulk_write(bulk, start, shm->stage, skip + length);
     } else {
-        place->length = xyz_message_write(peer->engine, message, start + place->skip);
+        length = xyz_message_write(peer->engine, message, start + skip);
     }
-    xyz_payloads_take(&shm->payloads, reader, place);
+    place->kind = (uint16_t)message->kind;
+    place->is_uncached = bulk->bypasses;
+    place->offset += (uint32_t)skip;
+    place->length = (uint32_t)length;
     peer->fragment = bulk->bypasses ? XYZ_SHM_FAR_FRAGMENT : XYZ_SHM_FRAGMENT;
-    peer->engine->counters.shm_bytes += place->length - sizeof(*place);
+    peer->engine->counters.shm_bytes += length - sizeof(*place);
     return room;
 }
 
@@ -76,11 +79,15 @@ void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_
     xyz_message_head(peer, &place, sizeof(place), data, length);
     xyz_segment_t *segment = xyz_shm_peer(peer)->segment;
     if (segment == NULL || place.length > XYZ_MESSAGE_MAX || place.kind == XYZ_KIND_PAYLOAD ||
-        !xyz_within(place.unit * XYZ_PAYLOAD_UNIT + place.skip, place.length, 0,
-                    segment->payload_units * XYZ_PAYLOAD_UNIT)) {
+        place.unit >= segment->payload_units || place.offset % 8 != 0 ||
+        !xyz_within(place.offset, place.length, 0, segment->payload_units * XYZ_PAYLOAD_UNIT)) {
         xyz_peer_fail_packet(peer, "a payload outside its segment");
     }
-    xyz_lane_deliver(peer, place.kind, xyz_payload_at(segment, place.unit) + place.skip,
-                     place.length);
+    const char *payload = xyz_payload_at(segment, 0) + place.offset;
+    /* Into the L2 cache, which can have more lines on their way from memory than the L1 can. */
+    for (size_t at = 0; place.is_uncached && at < place.length; at += XYZ_LINE) {
+        __builtin_prefetch(payload + at, 0, 2);
+    }
+    xyz_lane_deliver(peer, place.kind, payload, place.length);
     atomic_store_explicit(&segment->read[place.unit], (uint8_t)place.tag, memory_order_release);
 }

@@ -10,7 +10,7 @@ static uint32_t units_for(size_t length)
 }
 
 /* `next` never lies inside a payload that is unread, so only those that start ahead matter. */
-xyz_room_t xyz_payloads_find(xyz_payloads_t *writer, const xyz_segment_t *segment, uint16_t reader,
+xyz_room_t xyz_payloads_take(xyz_payloads_t *writer, const xyz_segment_t *segment, uint16_t reader,
                              size_t length, xyz_payload_t *place)
 {
     uint32_t wanted = units_for(length);
@@ -19,7 +19,11 @@ xyz_room_t xyz_payloads_find(xyz_payloads_t *writer, const xyz_segment_t *segmen
             at = writer->next = 0;
         } else if (at == writer->next + wanted) {
             place->unit = (uint16_t)writer->next;
-            place->tag = (uint8_t)(writer->starts[writer->next].tag + 1);
+            place->tag = ++writer->starts[writer->next].tag;
+            place->offset = (writer->units - at) * XYZ_PAYLOAD_UNIT;
+            writer->starts[writer->next].reader = reader;
+            writer->starts[writer->next].length = (uint8_t)wanted;
+            writer->next = at;
             return XYZ_ROOM_FOUND;
         } else if (writer->starts[at].length == 0 ||
                    atomic_load_explicit(&segment->read[at], memory_order_acquire) ==
@@ -33,12 +37,4 @@ xyz_room_t xyz_payloads_find(xyz_payloads_t *writer, const xyz_segment_t *segmen
         }
     }
     return XYZ_ROOM_NONE;
-}
-
-void xyz_payloads_take(xyz_payloads_t *writer, uint16_t reader, const xyz_payload_t *place)
-{
-    writer->starts[place->unit].reader = reader;
-    writer->starts[place->unit].tag = (uint8_t)place->tag;
-    writer->starts[place->unit].length = (uint8_t)units_for(place->skip + place->length);
-    writer->next = place->unit + writer->starts[place->unit].length;
 }

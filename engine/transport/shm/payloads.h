@@ -2,7 +2,10 @@
  * message is written there, and only its place goes by the lane.
  *
  * Writing is several times faster once the lines have left the last reader's L2 cache, so a lap is
- * a quarter longer than that. Rings of such a length would be too many on a wide node. */
+ * twice as long as that. Rings of such a length would be too many on a wide node.
+ *
+ * The pool is filled from its end downward. A CPU that reads a payload prefetches past its end, and
+ * would otherwise take the very lines that are written next. */
 #ifndef XYZ_SHM_PAYLOADS_H
 #define XYZ_SHM_PAYLOADS_H
 
@@ -20,11 +23,12 @@ typedef struct {
 } xyz_payloads_t;
 
 typedef struct {
-    uint16_t unit;
+    uint16_t unit; /* its turn in the lap, and so where its tag is echoed */
     uint16_t tag;
     uint16_t kind;
-    uint16_t skip; /* bytes before the head, so that the body starts a line */
-    uint64_t length;
+    uint16_t is_uncached; /* it was written past the caches */
+    uint32_t offset;      /* of its head in the pool */
+    uint32_t length;
 } xyz_payload_t;
 XYZ_WIRE_SIZE(xyz_payload_t, 16);
 
@@ -34,10 +38,9 @@ typedef enum {
     XYZ_ROOM_NONE,
 } xyz_room_t;
 
-/* Finds room for that many bytes. Other readers' unread payloads are passed over, so a slow reader
- * holds up nobody else. */
-xyz_room_t xyz_payloads_find(xyz_payloads_t *writer, const xyz_segment_t *segment, uint16_t reader,
+/* Takes room for that many bytes. Other readers' unread payloads are passed over, so a slow reader
+ * holds up nobody else. Sets the place's unit, tag and offset. */
+xyz_room_t xyz_payloads_take(xyz_payloads_t *writer, const xyz_segment_t *segment, uint16_t reader,
                              size_t length, xyz_payload_t *place);
-void xyz_payloads_take(xyz_payloads_t *writer, uint16_t reader, const xyz_payload_t *place);
 
 #endif

@@ -118,7 +118,7 @@ static void close_part(xyz_part_t *part)
 static unsigned payload_units(void)
 {
     long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    return (unsigned)xyz_min(xyz_max((cache > 0 ? (size_t)cache : XYZ_MIB) * 5 / 4, XYZ_MIB) /
+    return (unsigned)xyz_min(xyz_max((cache > 0 ? (size_t)cache : XYZ_MIB) * 2, XYZ_MIB) /
                                  XYZ_PAYLOAD_UNIT,
                              XYZ_PAYLOAD_UNITS_MAX);
 }
