@@ -79,10 +79,9 @@ static bool allowed(xyz_shm_peer_t *state, bool write)
 
 static bool copy(xyz_shm_peer_t *state, bool write, void *local, uint64_t remote, size_t length)
 {
-    atomic_bool *is_copying = &xyz_shm_of(state->peer)->segment->is_copying;
-    atomic_store_explicit(is_copying, true, memory_order_relaxed);
+    xyz_shm_set_copying(xyz_shm_of(state->peer), true);
     bool is_copied = copy_with(state->address.pid, write, local, remote, length);
-    atomic_store_explicit(is_copying, false, memory_order_relaxed);
+    xyz_shm_set_copying(xyz_shm_of(state->peer), false);
     state->other_traffic++;
     if (is_copied) {
         state->peer->engine->counters.cma_bytes += length;

@@ -34,6 +34,7 @@ xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_p
     }
     char *start = xyz_payload_at(shm->segment, 0) + place->offset;
     char *body = start + skip + message->head_length;
+    xyz_shm_set_copying(shm, true);
     if (message->body.layout == NULL && message->body.length > XYZ_LINE) {
         size_t odd = -(uintptr_t)body % XYZ_LINE;
         xyz_copy(start + skip, message->head, message->head_length);
@@ -45,6 +46,7 @@ xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_p
     } else {
         length = xyz_message_write(peer->engine, message, start + skip);
     }
+    xyz_shm_set_copying(shm, false);
     place->kind = (uint16_t)message->kind;
     place->is_uncached = bulk->bypasses;
     place->offset += (uint32_t)skip;
@@ -88,6 +90,8 @@ void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_
     for (size_t at = 0; place.is_uncached && at < place.length; at += XYZ_LINE) {
         __builtin_prefetch(payload + at, 0, 2);
     }
+    xyz_shm_set_copying(xyz_shm_of(peer), true);
     xyz_lane_deliver(peer, place.kind, payload, place.length);
+    xyz_shm_set_copying(xyz_shm_of(peer), false);
     atomic_store_explicit(&segment->read[place.unit], (uint8_t)place.tag, memory_order_release);
 }

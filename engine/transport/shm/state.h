@@ -125,6 +125,12 @@ static inline xyz_shm_t *xyz_shm_of(const xyz_peer_t *peer)
     return XYZ_OWNER(peer->engine->parts[XYZ_PART_SHM], xyz_shm_t, part);
 }
 
+/* Tells the peers that wait for us not to wake our helper. */
+static inline void xyz_shm_set_copying(xyz_shm_t *shm, bool is_copying)
+{
+    atomic_store_explicit(&shm->segment->is_copying, is_copying, memory_order_relaxed);
+}
+
 /* NULL unless one of the two has attached the other's segment. */
 XYZ_INLINE xyz_shm_peer_t *xyz_shm_state(const xyz_peer_t *peer)
 {
