@@ -56,6 +56,20 @@ xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_p
     return room;
 }
 
+/* Fetches the lines for another payload like the last, while the writer has time. A long one would
+ * only lose by it, since the fetching and the writing overlap. */
+void xyz_shm_own_next_payload(xyz_shm_t *shm, const xyz_payload_t *last)
+{
+    size_t start = last->offset / XYZ_PAYLOAD_UNIT * XYZ_PAYLOAD_UNIT;
+    size_t length = last->offset - start + last->length;
+    size_t room = (length + XYZ_PAYLOAD_UNIT - 1) / XYZ_PAYLOAD_UNIT * XYZ_PAYLOAD_UNIT;
+    if (!last->is_uncached && room <= xyz_min(start, XYZ_SHM_FRAGMENT)) {
+        for (size_t at = 0; at < length; at += XYZ_LINE) {
+            __builtin_prefetch(xyz_payload_at(shm->segment, 0) + start - room + at, 1);
+        }
+    }
+}
+
 /* For a plain message. Room in the inbox cannot be reserved, so the payload may be for nothing. */
 bool xyz_shm_send_payload_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
 {

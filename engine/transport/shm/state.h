@@ -148,6 +148,7 @@ bool xyz_shm_send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message);
 /* long.c. The first writes a message as a payload, if there is room. The caller then sends its
  * place. */
 xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_payload_t *place);
+void xyz_shm_own_next_payload(xyz_shm_t *shm, const xyz_payload_t *last);
 bool xyz_shm_send_payload_to_inbox(xyz_peer_t *peer, xyz_message_t *message);
 void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 
