@@ -100,6 +100,7 @@ void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_
         xyz_peer_fail_packet(peer, "a payload outside its segment");
     }
     const char *payload = xyz_payload_at(segment, 0) + place.offset;
+    xyz_prefetch_start(payload, place.is_uncached ? 0 : place.length);
     /* Into the L2 cache, which can have more lines on their way from memory than the L1 can. */
     for (size_t at = 0; place.is_uncached && at < place.length; at += XYZ_LINE) {
         __builtin_prefetch(payload + at, 0, 2);

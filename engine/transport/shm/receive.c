@@ -61,6 +61,7 @@ XYZ_INLINE bool read_one(xyz_shm_peer_t *state)
     if (XYZ_UNLIKELY(length > XYZ_LINE_DATA)) {
         lines = xyz_lines_for(length);
         check_length(state->peer, in, length, lines);
+        xyz_prefetch_start((char *)(line + 1), length - XYZ_LINE_DATA);
     }
     deliver(state, line, header);
     xyz_reader_advance(in, lines);
