@@ -3,10 +3,23 @@
 #define PASSES 4 /* over unread payloads */
 
 _Static_assert((XYZ_MESSAGE_MAX + XYZ_LINE) / XYZ_PAYLOAD_UNIT < UINT8_MAX, "a length must fit");
+_Static_assert(XYZ_PAYLOAD_UNITS_MAX % XYZ_LINE == 0, "echoes are read in whole lines");
 
 static uint32_t units_for(size_t length)
 {
     return (uint32_t)((length + XYZ_PAYLOAD_UNIT - 1) / XYZ_PAYLOAD_UNIT);
+}
+
+/* Takes all the echoes in that cache line, since readers will soon be writing to it again. */
+static bool collect_echoes(xyz_payloads_t *writer, const xyz_segment_t *segment, uint32_t first)
+{
+    for (uint32_t at = first; at <= (first | (XYZ_LINE - 1)); at++) {
+        if (atomic_load_explicit(&segment->read[at], memory_order_acquire) ==
+            writer->starts[at].tag) {
+            writer->starts[at].length = 0;
+        }
+    }
+    return writer->starts[first].length == 0;
 }
 
 /* `next` never lies inside a payload that is unread, so only those that start ahead matter. */
@@ -25,10 +38,8 @@ xyz_room_t xyz_payloads_take(xyz_payloads_t *writer, const xyz_segment_t *segmen
             writer->starts[writer->next].length = (uint8_t)wanted;
             writer->next = at;
             return XYZ_ROOM_FOUND;
-        } else if (writer->starts[at].length == 0 ||
-                   atomic_load_explicit(&segment->read[at], memory_order_acquire) ==
-                       writer->starts[at].tag) {
-            writer->starts[at++].length = 0;
+        } else if (writer->starts[at].length == 0 || collect_echoes(writer, segment, at)) {
+            at++;
         } else if (writer->starts[at].reader == reader) {
             return XYZ_ROOM_LATER;
         } else {
