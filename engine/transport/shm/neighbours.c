@@ -18,6 +18,14 @@
         for (xyz_shm_peer_t * (state) = XYZ_OWNER(node, xyz_shm_peer_t, reached); (state) != NULL; \
              (state) = NULL)
 
+static uint64_t quiet_after(const xyz_engine_t *engine, unsigned traffic)
+{
+    if (engine->host.crowded) {
+        return CROWDED_QUIET_NANOSECONDS;
+    }
+    return traffic > BUSY_TRAFFIC ? BUSY_QUIET_NANOSECONDS : 0;
+}
+
 /* One waking makes the peer's helper read all that it was sent, so the next waits for more traffic.
  */
 void xyz_shm_nudge(xyz_part_t *part)
@@ -26,10 +34,7 @@ void xyz_shm_nudge(xyz_part_t *part)
     EACH_REACHED (state, XYZ_OWNER(part, xyz_shm_t, part)) {
         unsigned traffic = state->sent + state->heard + state->other_traffic;
         if (traffic != state->traffic_seen) {
-            state->nudge_from =
-                now + (part->engine->host.crowded                     ? CROWDED_QUIET_NANOSECONDS
-                       : traffic - state->traffic_seen > BUSY_TRAFFIC ? BUSY_QUIET_NANOSECONDS
-                                                                      : 0);
+            state->nudge_from = now + quiet_after(part->engine, traffic - state->traffic_seen);
             state->traffic_seen = traffic;
             state->is_nudged = false;
         }
