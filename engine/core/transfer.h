@@ -39,6 +39,7 @@ typedef struct xyz_mover {
     /* Whether it would move a message that is short enough to be eager faster. May be NULL. */
     bool (*prefers)(xyz_peer_t *peer, const xyz_buffer_t *buffer);
     size_t longest_fragment; /* for long copies, if more than the peer's `fragment` */
+    bool is_on_node;
 } xyz_mover_t;
 
 void xyz_transfer_start(xyz_transfer_t *transfer);
@@ -58,7 +59,7 @@ static inline size_t xyz_fragment_for(const xyz_peer_t *peer, size_t length)
 
 static inline size_t xyz_eager_fragment(const xyz_peer_t *peer, const xyz_buffer_t *buffer)
 {
-    bool is_on_node = peer->mover != NULL && peer->mover->longest_fragment != 0;
+    bool is_on_node = peer->mover != NULL && peer->mover->is_on_node;
     return buffer->traits == XYZ_SCATTERED && is_on_node &&
                    buffer->length <= 4 * XYZ_PACKED_FRAGMENT
                ? XYZ_PACKED_FRAGMENT

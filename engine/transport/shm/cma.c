@@ -225,7 +225,7 @@ static bool start(xyz_transfer_t *transfer)
 }
 
 const xyz_mover_t xyz_cma_mover = {
-    .start = start, .timed = timed, .longest_fragment = 32 * XYZ_KIB};
+    .start = start, .timed = timed, .longest_fragment = 32 * XYZ_KIB, .is_on_node = true};
 
 static xyz_cma_job_t *job_of(xyz_shm_t *shm, const xyz_cma_work_t *work)
 {
