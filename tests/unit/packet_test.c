@@ -33,6 +33,8 @@ static void bad_messages_end_the_job_with_their_cause(void **unused)
         {XYZ_KIND_COPY_GET_DATA, 2, {REGION}, "unknown or no longer valid"},
         {XYZ_KIND_ATOMIC, 6, {0, REGION, 0, 0, 0, (uint64_t)8 << 32}, "outside the memory"},
         {XYZ_KIND_RING_OPEN, 1, {99}, "ring"},
+        {XYZ_KIND_PAYLOAD, 2, {UINT16_MAX, (uint64_t)8 << 32}, "outside its segment"},
+        {XYZ_KIND_PAYLOAD, 2, {0, (uint64_t)8 << 32 | 8 * XYZ_MIB}, "outside its segment"},
         {XYZ_KIND_CMA_HELP, 6, {REGION, 0, 8, 0, 8, (uint64_t)99 << 32}, "does not exist"},
         {XYZ_KIND_EAGER, 2, {0, (uint64_t)1 << 60}, "too long"},
         {XYZ_KIND_EAGER, 4, {0, (uint64_t)8 << 32}, "past its message's end"},
@@ -48,6 +50,7 @@ static void bad_messages_end_the_job_with_their_cause(void **unused)
                         &(xyz_buffer_t){(char *)memory, sizeof(memory), NULL, 0},
                         XYZ_ACCESS_REMOTE_READ, NULL);
         assert_int_equal(region.handle.id, REGION);
+        world_peer(1, 0); /* which maps the segment that payloads are in */
         xyz_lane_post(world_peer(0, 1), cases[i].kind, cases[i].head, 8 * cases[i].words);
         ASSERT_FAILS(world_progress(), cases[i].cause);
         assert_non_null(strstr(world.failure, "bad packet|1|here|0|here|"));
