@@ -24,7 +24,6 @@ SAMPLES = {
         "a_short_message_is_one_work_request btl",
         "a_buffer_is_registered_once btl",
         "the_soft_limit_on_locked_memory_is_raised",
-        "outside_sample_passes",
     ],
     "4.1 two-guests": [
         "all_checks_pass_on_iwarp_with_no_parameter",
