@@ -293,10 +293,11 @@ static double measure_persistent(double nanoseconds)
     return result;
 }
 
+static MPI_Win windows[2]; /* created, and allocated */
+static bool is_made[2];
+
 static double measure_one_sided(const char *kind, double nanoseconds)
 {
-    static MPI_Win windows[2];
-    static bool is_made[2];
     bool is_allocated = strstr(kind, "allocated") != NULL;
     bool is_fence = strncmp(kind, "fence", 5) == 0;
     char *memory;
@@ -431,6 +432,11 @@ int main(int argc, char **argv)
         double result = obey(argv[i], argv[3]);
         if (rank == 0) {
             printf("ns %f\n", result);
+        }
+    }
+    for (int i = 0; i < 2; i++) {
+        if (is_made[i]) {
+            MPI_Win_free(&windows[i]);
         }
     }
     MPI_Finalize();
