@@ -308,17 +308,32 @@ TEST(a_port_that_is_faster_than_ndr_counts_as_that)
     assert_int_equal(world.addresses[0].network.rails[0].speed, 1600);
 }
 
-TEST(xrc_targets_count_against_the_cards_queue_pairs)
+static void talk_much(bool is_outward)
 {
-    cluster_open("0123456789", "cx3:qps=12", "cx3", "transports xrc,ud");
     for (int round = 0; round < 3 * XYZ_PROMOTE_AFTER_DATAGRAMS; round++) {
-        for (unsigned to = 1; to < world.count; to++) {
-            post_message(0, to, 10);
+        for (unsigned other = 1; other < world.count; other++) {
+            post_message(is_outward ? 0 : other, is_outward ? other : 0, 10);
         }
         settle();
     }
     pass_time(50);
-    assert_int_equal(soft_counts(0).xrc_sends, (12 - 4) / 2);
+}
+
+/* The others call first, and must leave rank 0 its half. */
+TEST(xrc_targets_count_against_the_cards_queue_pairs)
+{
+    enum { HALF = (12 - 4) / 2 };
+    cluster_open("0123456789", "cx3:qps=12", "cx3", "transports xrc,ud");
+    while (soft_counts(0).xrc_targets < HALF) {
+        talk_much(false);
+    }
+    talk_much(false);
+    assert_int_equal(soft_counts(0).xrc_targets, HALF);
+    while (soft_counts(0).xrc_sends < HALF) {
+        talk_much(true);
+    }
+    talk_much(true);
+    assert_int_equal(soft_counts(0).xrc_sends, HALF);
 }
 
 TEST(a_rank_with_one_port_publishes_at_most_200_bytes)

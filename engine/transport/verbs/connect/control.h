@@ -45,7 +45,7 @@ typedef struct {
     uint64_t maker_since;
     struct ibv_qp *held; /* XRC receiver */
     xyz_name_t caller;
-    bool is_maker;
+    xyz_rail_t *made_on; /* NULL if another rank has made that */
 } xyz_connection_request_t;
 
 typedef struct xyz_hellos {

@@ -33,12 +33,13 @@ void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
     }
     xyz_hello_t hello = {.flags = XYZ_HELLO_ASKS}; /* the others are only probed meanwhile */
     if (request->is_ready || request->maker == route->name) {
-        hello = (xyz_hello_t){.transport = XYZ_TRANSPORT_XRC,
-                              .flags = XYZ_HELLO_ASKS,
-                              .epoch = request->epoch,
-                              .target = request->target,
-                              .end = request->end,
-                              .slot = request->key};
+        hello =
+            (xyz_hello_t){.transport = XYZ_TRANSPORT_XRC,
+                          .flags = XYZ_HELLO_ASKS | (call->is_optional ? XYZ_HELLO_OPTIONAL : 0),
+                          .epoch = request->epoch,
+                          .target = request->target,
+                          .end = request->end,
+                          .slot = request->key};
     }
     hello.flags |= call->wakes ? XYZ_HELLO_WAKES : 0;
     xyz_control_send(service, route, hello);
@@ -47,8 +48,12 @@ void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
 /* The target never sends, so its own sequence number is of no account. */
 static struct ibv_qp *make_target(xyz_service_t *service, const xyz_hello_t *hello, int *error)
 {
-    const xyz_rail_t *rail = xyz_route_rail(service->network, &hello->route);
+    xyz_rail_t *rail = xyz_route_rail(service->network, &hello->route);
     struct ibv_ah_attr address;
+    if ((hello->flags & XYZ_HELLO_OPTIONAL) && rail->targets >= rail->max_targets) {
+        *error = EDQUOT; /* or many callers would leave this rank no queue pair of its own */
+        return NULL;
+    }
     struct ibv_qp *target = xyz_qp_create(rail, IBV_QPT_XRC_RECV, 0, NULL);
     if (target == NULL) {
         *error = errno != 0 ? errno : ENOMEM;
@@ -58,6 +63,7 @@ static struct ibv_qp *make_target(xyz_service_t *service, const xyz_hello_t *hel
         ibv_destroy_qp(target);
         target = NULL;
     }
+    rail->targets += target != NULL;
     return target;
 }
 
@@ -78,7 +84,7 @@ static void join(xyz_service_t *service, const xyz_hello_t *hello)
                            false); /* the caller gave up waiting, and took another rank's */
     }
     if (request->held == NULL) {
-        request->is_maker = hello->target == 0;
+        request->made_on = hello->target == 0 ? rail : NULL;
         request->held = hello->target != 0 ? xyz_qp_open_target(rail, hello->target)
                                            : make_target(service, hello, &error);
     }

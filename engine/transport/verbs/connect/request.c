@@ -8,12 +8,13 @@
  * those are left for the closing of the device to release. */
 void xyz_request_let_go(xyz_connection_request_t *request, bool is_broken)
 {
-    if (request->held != NULL && request->is_maker) {
+    if (request->held != NULL && request->made_on != NULL) {
         if (is_broken) { /* a packet that was cut off holds a rank's receive buffer */
             ibv_modify_qp(request->held, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
                           IBV_QP_STATE);
         }
         ibv_destroy_qp(request->held);
+        request->made_on->targets--;
     }
     request->held = NULL;
 }

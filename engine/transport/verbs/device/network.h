@@ -36,6 +36,9 @@ typedef struct {
     uint32_t max_completions; /* that connections may have asked for and not seen, all together */
     uint8_t reads;            /* RDMA reads that we may have in flight on a connection */
     uint32_t keys;            /* the rank's share of the card's */
+    uint32_t max_targets;     /* likewise, of XRC */
+
+    uint32_t targets; /* that the service thread has made and still holds */
 
     _Atomic uint32_t own_queues; /* slots that have one */
     atomic_bool is_used;         /* by a connection, so completions may come */

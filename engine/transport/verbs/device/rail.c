@@ -22,6 +22,7 @@ static void take_shares(xyz_rail_t *rail, const struct ibv_device_attr *limits)
     rail->address->transports =
         (uint8_t)xyz_choose_offer(rail->port.transports, rail->network->config->transports, shape);
     if (rail->address->transports & XYZ_TRANSPORT_XRC) { /* each sender has a target */
+        rail->max_targets = (uint32_t)(pairs / 2);
         shape->max_qps = (unsigned)xyz_min(shape->max_qps, pairs / 2);
     }
     rail->keys =
