@@ -95,12 +95,14 @@ XYZ_RARE static void take_goodbye(xyz_flow_t *flow, const xyz_packet_t *packet)
     }
 }
 
+/* While packets are still on their way, the sender is waiting for them and not for a timer. */
 void xyz_flow_take_ack(xyz_flow_t *flow, const xyz_packet_t *packet)
 {
     bool was_stalled = flow->is_stalled && xyz_flow_is_blocked(flow);
     xyz_flow_acknowledged(flow, packet->ack);
     if (XYZ_UNLIKELY(was_stalled) && !xyz_flow_is_blocked(flow) &&
-        !(packet->flags & XYZ_PACKET_DATA) && packet->kind == XYZ_ACK_IDLE) {
+        !(packet->flags & XYZ_PACKET_DATA) && packet->kind == XYZ_ACK_IDLE &&
+        xyz_kept_of(flow->kept.first) == flow->unposted) {
         flow->flows->engine->counters.ack_waits++;
     }
 }
