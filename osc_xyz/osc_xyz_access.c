@@ -20,8 +20,11 @@ XYZ_INLINE bool enter_epoch(mca_osc_xyz_module_t *module, xyz_rma_target_t *targ
     if (module->is_all_locked && target->lock == XYZ_UNLOCKED && !module->is_all_unchecked) {
         xyz_rma_lock(target, XYZ_GUEST);
     }
-    module->has_fenced_access = module->is_fenced;
-    return target->is_open || module->is_all_locked || module->is_fenced;
+    if (module->is_fenced) {
+        module->has_fenced_access = true;
+        return true;
+    }
+    return target->is_open || module->is_all_locked;
 }
 
 /* As in a send and a receive, the side that takes the data may have room for more. */
