@@ -87,6 +87,25 @@ XYZ_INLINE bool is_alike(const data_t *own, size_t count, const ompi_datatype_t 
     return own->type == type && own->count == count;
 }
 
+/* NULL unless the rank's window is mapped here, and needs no further lock. */
+XYZ_NOINLINE static xyz_rma_target_t *find_ready(mca_osc_xyz_module_t *module, int rank)
+{
+    xyz_lock(module->rma.engine);
+    xyz_rma_target_t *target = mca_osc_xyz_target(module, rank);
+    bool is_ready = target->turns != NULL && enter_epoch(module, target) &&
+                    (target->lock == XYZ_UNLOCKED || target->lock == XYZ_LOCK_HELD);
+    xyz_unlock_only(module->rma.engine);
+    return is_ready ? target : NULL;
+}
+
+/* With one thread this needs no engine's lock. The helper changes a mapped target only when its
+ * rank dies, and the mapping outlives that. */
+XYZ_INLINE bool is_last_locked(const mca_osc_xyz_module_t *module, int rank)
+{
+    return !opal_using_threads() && module->last_target->rank == (uint64_t)rank &&
+           module->last_target->turns != NULL && module->last_target->lock == XYZ_LOCK_HELD;
+}
+
 /* The fast paths are for plain memory of one type on both sides, in a window that is mapped here
  * and needs no further lock. Returns the target, and the place in its window; or NULL. */
 XYZ_INLINE xyz_rma_target_t *locate_fast(mca_osc_xyz_module_t *module, int rank,
@@ -98,12 +117,10 @@ XYZ_INLINE xyz_rma_target_t *locate_fast(mca_osc_xyz_module_t *module, int rank,
         !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) || type->super.true_lb != 0) {
         return NULL;
     }
-    xyz_lock(module->rma.engine);
-    xyz_rma_target_t *target = mca_osc_xyz_target(module, rank);
-    bool is_ready = target->turns != NULL && enter_epoch(module, target) &&
-                    (target->lock == XYZ_UNLOCKED || target->lock == XYZ_LOCK_HELD);
-    xyz_unlock_only(module->rma.engine);
-    if (!is_ready || __builtin_mul_overflow((size_t)displacement, (size_t)target->unit, &offset) ||
+    xyz_rma_target_t *target =
+        is_last_locked(module, rank) ? module->last_target : find_ready(module, rank);
+    if (target == NULL ||
+        __builtin_mul_overflow((size_t)displacement, (size_t)target->unit, &offset) ||
         !xyz_within(offset, length, 0, target->region.length)) {
         return NULL;
     }
