@@ -85,9 +85,9 @@ static inline size_t xyz_segment_size(size_t ring_count, size_t payload_units)
     return xyz_ring_offset(ring_count) + payload_units * XYZ_PAYLOAD_UNIT;
 }
 
-static inline char *xyz_payload_at(xyz_segment_t *segment, size_t unit)
+static inline char *xyz_payload_at(xyz_segment_t *segment, size_t offset)
 {
-    return (char *)segment + xyz_segment_size(segment->ring_count, unit);
+    return (char *)segment + xyz_ring_offset(segment->ring_count) + offset;
 }
 
 #endif

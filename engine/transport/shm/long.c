@@ -32,7 +32,7 @@ xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_p
     if (room != XYZ_ROOM_FOUND) {
         return room;
     }
-    char *start = xyz_payload_at(shm->segment, 0) + place->offset;
+    char *start = xyz_payload_at(shm->segment, place->offset);
     char *body = start + skip + message->head_length;
     xyz_shm_set_copying(shm, true);
     if (message->body.layout == NULL && message->body.length > XYZ_LINE) {
@@ -65,7 +65,7 @@ void xyz_shm_own_next_payload(xyz_shm_t *shm, const xyz_payload_t *last)
     size_t room = (length + XYZ_PAYLOAD_UNIT - 1) / XYZ_PAYLOAD_UNIT * XYZ_PAYLOAD_UNIT;
     if (!last->is_uncached && room <= xyz_min(start, XYZ_SHM_FRAGMENT)) {
         for (size_t at = 0; at < length; at += XYZ_LINE) {
-            __builtin_prefetch(xyz_payload_at(shm->segment, 0) + start - room + at, 1);
+            __builtin_prefetch(xyz_payload_at(shm->segment, start - room + at), 1);
         }
     }
 }
@@ -99,7 +99,7 @@ void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_
         !xyz_within(place.offset, place.length, 0, segment->payload_units * XYZ_PAYLOAD_UNIT)) {
         xyz_peer_fail_packet(peer, "a payload outside its segment");
     }
-    const char *payload = xyz_payload_at(segment, 0) + place.offset;
+    const char *payload = xyz_payload_at(segment, place.offset);
     xyz_prefetch_start(payload, place.is_uncached ? 0 : place.length);
     /* Into the L2 cache, which can have more lines on their way from memory than the L1 can. */
     for (size_t at = 0; place.is_uncached && at < place.length; at += XYZ_LINE) {
