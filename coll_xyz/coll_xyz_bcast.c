@@ -57,7 +57,7 @@ static int multicast(mca_coll_xyz_module_t *module, void *data, mca_common_xyz_c
                      ompi_datatype_t *datatype, int root, ompi_communicator_t *comm)
 {
     int length = (int)((size_t)count * datatype->super.size);
-    size_t packets = ((size_t)length + module->payload - 1) / module->payload;
+    size_t packets = xyz_divide_up((size_t)length, module->payload);
     bool is_root = ompi_comm_rank(comm) == root;
     int error = OMPI_SUCCESS;
     if ((module->packets += packets) > XYZ_GROUP_PACKETS) {

@@ -40,6 +40,16 @@ static inline size_t xyz_max(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+static inline size_t xyz_divide_up(size_t number, size_t unit)
+{
+    return (number + unit - 1) / unit;
+}
+
+static inline size_t xyz_round_up(size_t number, size_t unit)
+{
+    return xyz_divide_up(number, unit) * unit;
+}
+
 /* Whether [start, start + length) lies in [base, base + size); cannot overflow. */
 static inline bool xyz_within(uint64_t start, uint64_t length, uint64_t base, uint64_t size)
 {

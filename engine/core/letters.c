@@ -13,7 +13,7 @@ typedef struct {
 size_t xyz_letters_add(xyz_letters_t *letters, xyz_peer_t *from, xyz_message_t *message)
 {
     /* In whole words, as on a lane: ob1 reads a header's padding, which does not travel. */
-    size_t room = (message->head_length + message->body.length + 7) / 8 * 8;
+    size_t room = xyz_round_up(message->head_length + message->body.length, 8);
     letter_t *letter = xyz_alloc(from->engine, sizeof(*letter) + room);
     letter->from = from;
     letter->kind = message->kind;

@@ -172,7 +172,7 @@ bool xyz_channel_receive(xyz_channel_t *channel, xyz_name_t root, void *data, si
 {
     uint64_t now = xyz_nanoseconds();
     xyz_lock(channel->engine);
-    channel->wait_end = channel->next + (length + channel->payload - 1) / channel->payload;
+    channel->wait_end = channel->next + xyz_divide_up(length, channel->payload);
     read_group(channel);
     uint64_t have = channel->next;
     while (have < channel->wait_end && find(channel, have) != NULL) {

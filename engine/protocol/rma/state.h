@@ -74,7 +74,7 @@ XYZ_INLINE size_t xyz_rma_result_length(xyz_rma_action_t action, size_t length)
 
 XYZ_INLINE size_t xyz_rma_padded(size_t length)
 {
-    return (length + 7) / 8 * 8;
+    return xyz_round_up(length, 8);
 }
 
 /* The window that a message is for; it also reads the head. */

@@ -121,7 +121,7 @@ static size_t chunk_size(const xyz_transfer_t *transfer)
     size_t chunk = transfer->peer->open_regions != 0 ? xyz_min(length, EXCHANGE_CHUNK_MAX)
                                                      : xyz_min((length + 1) / 2, CHUNK_MAX);
     chunk = xyz_max(chunk, length / UINT16_MAX + 1);
-    return (chunk + CHUNK_ALIGNMENT - 1) / CHUNK_ALIGNMENT * CHUNK_ALIGNMENT;
+    return xyz_round_up(chunk, CHUNK_ALIGNMENT);
 }
 
 static void begin(xyz_shm_t *shm, xyz_cma_work_t *work, xyz_transfer_t *transfer, bool ask_for_help)
@@ -131,7 +131,7 @@ static void begin(xyz_shm_t *shm, xyz_cma_work_t *work, xyz_transfer_t *transfer
 
     work->transfer = transfer;
     work->chunk = chunk_size(transfer);
-    work->chunks = (uint32_t)((transfer->length + work->chunk - 1) / work->chunk);
+    work->chunks = (uint32_t)xyz_divide_up(transfer->length, work->chunk);
     work->generation++;
     work->failed = false;
     atomic_store_explicit(&job->helped, 0, memory_order_relaxed);

@@ -62,7 +62,7 @@ void xyz_shm_own_next_payload(xyz_shm_t *shm, const xyz_payload_t *last)
 {
     size_t start = last->offset / XYZ_PAYLOAD_UNIT * XYZ_PAYLOAD_UNIT;
     size_t length = last->offset - start + last->length;
-    size_t room = (length + XYZ_PAYLOAD_UNIT - 1) / XYZ_PAYLOAD_UNIT * XYZ_PAYLOAD_UNIT;
+    size_t room = xyz_round_up(length, XYZ_PAYLOAD_UNIT);
     if (!last->is_uncached && room <= xyz_min(start, XYZ_SHM_FRAGMENT)) {
         for (size_t at = 0; at < length; at += XYZ_LINE) {
             __builtin_prefetch(xyz_payload_at(shm->segment, start - room + at), 1);

@@ -5,11 +5,6 @@
 _Static_assert((XYZ_MESSAGE_MAX + XYZ_LINE) / XYZ_PAYLOAD_UNIT < UINT8_MAX, "a length must fit");
 _Static_assert(XYZ_PAYLOAD_UNITS_MAX % XYZ_LINE == 0, "echoes are read in whole lines");
 
-static uint32_t units_for(size_t length)
-{
-    return (uint32_t)((length + XYZ_PAYLOAD_UNIT - 1) / XYZ_PAYLOAD_UNIT);
-}
-
 /* Takes all the echoes in that cache line, since readers will soon be writing to it again. */
 static bool collect_echoes(xyz_payloads_t *writer, const xyz_segment_t *segment, uint32_t first)
 {
@@ -26,7 +21,7 @@ static bool collect_echoes(xyz_payloads_t *writer, const xyz_segment_t *segment,
 xyz_room_t xyz_payloads_take(xyz_payloads_t *writer, const xyz_segment_t *segment, uint16_t reader,
                              size_t length, xyz_payload_t *place)
 {
-    uint32_t wanted = units_for(length);
+    uint32_t wanted = (uint32_t)xyz_divide_up(length, XYZ_PAYLOAD_UNIT);
     for (uint32_t passes = 0, at = writer->next; passes < PASSES && wanted <= writer->units;) {
         if (writer->next + wanted > writer->units) {
             at = writer->next = 0;

@@ -79,7 +79,7 @@ XYZ_INLINE char *xyz_line_data(xyz_line_t *line)
 
 XYZ_INLINE size_t xyz_lines_for(size_t length)
 {
-    return (sizeof(uint64_t) + length + XYZ_LINE - 1) / XYZ_LINE;
+    return xyz_divide_up(sizeof(uint64_t) + length, XYZ_LINE);
 }
 
 /* A ring as its ends know it. */

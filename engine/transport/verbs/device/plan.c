@@ -21,7 +21,7 @@ xyz_shape_t xyz_job_shape(unsigned job_ranks, unsigned node_ranks, bool has_shm,
     node_ranks = (unsigned)xyz_max(node_ranks, 1);
     job_ranks = (unsigned)xyz_max(job_ranks, node_ranks);
     return (xyz_shape_t){.ranks = job_ranks - (has_shm ? node_ranks : 1),
-                         .nodes = (job_ranks + node_ranks - 1) / node_ranks - has_shm,
+                         .nodes = (unsigned)xyz_divide_up(job_ranks, node_ranks) - has_shm,
                          .max_qps = max_qps,
                          .node_ranks = node_ranks};
 }

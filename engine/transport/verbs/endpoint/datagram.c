@@ -74,7 +74,7 @@ static void post(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 XYZ_RARE static void post_segments(xyz_flow_t *flow, const xyz_packet_t *packet, size_t length)
 {
     size_t size = flow->payload - sizeof(segment_t);
-    size_t count = (length + size - 1) / size;
+    size_t count = xyz_divide_up(length, size);
     size_t first = xyz_random() % count;
     xyz_packet_t header = *packet;
     header.flags |= XYZ_PACKET_SEGMENT;

@@ -127,7 +127,7 @@ bool xyz_flow_send(xyz_flow_t *flow, xyz_message_t *message)
         return true; /* a late credit or key, after one of the two has finalized */
     }
     size_t length = message->head_length + message->body.length;
-    size_t packets = length <= flow->payload ? 1 : (length + flow->payload - 1) / flow->payload;
+    size_t packets = length <= flow->payload ? 1 : xyz_divide_up(length, flow->payload);
     xyz_flow_activate(flow);
     xyz_flow_pump(flow);
     if (flow->unposted != NULL || !admits(flow, flow->ops->room(flow), packets)) {
