@@ -29,6 +29,7 @@
 
 #define XYZ_KIB ((size_t)1024)
 #define XYZ_MIB (1024 * XYZ_KIB)
+#define XYZ_LINE ((size_t)64) /* of a cache */
 
 static inline size_t xyz_min(size_t a, size_t b)
 {

@@ -26,7 +26,7 @@ static inline void xyz_copy_long(char *to, const char *from, size_t length)
 /* Asks for the start of a message, so that it comes while its head is being matched. */
 XYZ_INLINE void xyz_prefetch_start(const char *data, size_t length)
 {
-    for (size_t at = 0; at < xyz_min(length, XYZ_PREFETCH_AHEAD); at += 64) {
+    for (size_t at = 0; at < xyz_min(length, XYZ_PREFETCH_AHEAD); at += XYZ_LINE) {
         __builtin_prefetch(data + at);
     }
 }
@@ -35,10 +35,10 @@ XYZ_INLINE void xyz_prefetch_start(const char *data, size_t length)
  * CPU's own prefetching looks too little ahead for either. */
 static inline void xyz_copy_in(char *to, const char *from, size_t length)
 {
-    enum { PIECE = 512, LINE = 64 };
+    enum { PIECE = 512 };
     for (size_t done = 0, asked = 0; done < length; done += PIECE) {
         for (size_t end = xyz_min(length, done + PIECE + XYZ_PREFETCH_AHEAD); asked < end;
-             asked += LINE) {
+             asked += XYZ_LINE) {
             __builtin_prefetch(from + asked);
         }
         size_t piece = xyz_min(length - done, PIECE);

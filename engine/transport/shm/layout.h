@@ -11,7 +11,6 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
-#define XYZ_LINE ((size_t)64)
 #define XYZ_APART 128 /* CPUs fetch lines in pairs */
 #define XYZ_RING_LINES 4096
 #define XYZ_REPLY_SLOT_LINES 2
