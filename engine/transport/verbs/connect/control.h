@@ -48,6 +48,11 @@ typedef struct {
     xyz_rail_t *made_on; /* NULL if another rank has made that */
 } xyz_connection_request_t;
 
+static inline unsigned xyz_hello_flags_for(const xyz_call_t *call)
+{
+    return (call->is_optional ? XYZ_HELLO_OPTIONAL : 0) | (call->wakes ? XYZ_HELLO_WAKES : 0);
+}
+
 typedef struct xyz_hellos {
     xyz_map_t requests;
     bool has_failed[XYZ_RAILS];

@@ -43,8 +43,7 @@ void xyz_hellos_call(xyz_service_t *service, const xyz_call_t *call)
               (xyz_hello_t){.transport = (uint8_t)call->transport,
                             .epoch = call->epoch,
                             .end.mtu = call->mtu,
-                            .flags = XYZ_HELLO_ASKS | (call->is_optional ? XYZ_HELLO_OPTIONAL : 0) |
-                                     (call->wakes ? XYZ_HELLO_WAKES : 0)});
+                            .flags = XYZ_HELLO_ASKS | xyz_hello_flags_for(call)});
 }
 
 /* A removal may move another request into its cell. */

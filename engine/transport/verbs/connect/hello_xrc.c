@@ -33,15 +33,14 @@ void xyz_xrc_call(xyz_service_t *service, const xyz_call_t *call)
     }
     xyz_hello_t hello = {.flags = XYZ_HELLO_ASKS}; /* the others are only probed meanwhile */
     if (request->is_ready || request->maker == route->name) {
-        hello =
-            (xyz_hello_t){.transport = XYZ_TRANSPORT_XRC,
-                          .flags = XYZ_HELLO_ASKS | (call->is_optional ? XYZ_HELLO_OPTIONAL : 0),
-                          .epoch = request->epoch,
-                          .target = request->target,
-                          .end = request->end,
-                          .slot = request->key};
+        hello = (xyz_hello_t){.transport = XYZ_TRANSPORT_XRC,
+                              .flags = XYZ_HELLO_ASKS,
+                              .epoch = request->epoch,
+                              .target = request->target,
+                              .end = request->end,
+                              .slot = request->key};
     }
-    hello.flags |= call->wakes ? XYZ_HELLO_WAKES : 0;
+    hello.flags |= xyz_hello_flags_for(call);
     xyz_control_send(service, route, hello);
 }
 
