@@ -293,16 +293,14 @@ static double measure_persistent(double nanoseconds)
     return result;
 }
 
-static MPI_Win windows[2]; /* created, and allocated */
-static bool is_made[2];
+static MPI_Win windows[] = {MPI_WIN_NULL, MPI_WIN_NULL}; /* created, and allocated */
 
 static double measure_one_sided(const char *kind, double nanoseconds)
 {
     bool is_allocated = strstr(kind, "allocated") != NULL;
     bool is_fence = strncmp(kind, "fence", 5) == 0;
     char *memory;
-    if (!is_made[is_allocated]) {
-        is_made[is_allocated] = true;
+    if (windows[is_allocated] == MPI_WIN_NULL) {
         if (is_allocated) {
             MPI_Win_allocate(BUFFER, 1, MPI_INFO_NULL, WORLD, &memory, &windows[1]);
         } else {
@@ -435,7 +433,7 @@ int main(int argc, char **argv)
         }
     }
     for (int i = 0; i < 2; i++) {
-        if (is_made[i]) {
+        if (windows[i] != MPI_WIN_NULL) {
             MPI_Win_free(&windows[i]);
         }
     }
