@@ -31,21 +31,10 @@ XYZ_INLINE void xyz_prefetch_start(const char *data, size_t length)
     }
 }
 
-/* For lines that another core has written, and that may be in its cache or only in memory. The
- * CPU's own prefetching looks too little ahead for either. */
-static inline void xyz_copy_in(char *to, const char *from, size_t length)
-{
-    enum { PIECE = 512 };
-    for (size_t done = 0, asked = 0; done < length; done += PIECE) {
-        for (size_t end = xyz_min(length, done + PIECE + XYZ_PREFETCH_AHEAD); asked < end;
-             asked += XYZ_LINE) {
-            __builtin_prefetch(from + asked);
-        }
-        size_t piece = xyz_min(length - done, PIECE);
-        __asm__("" : "+r"(piece));
-        memcpy(to + done, from + done, piece);
-    }
-}
+/* For memory that another core has written, or will read. It goes strictly from front to back,
+ * which the CPU's prefetching follows better than it does memcpy. With `bypasses`, `to` must start
+ * a line, and is written past the caches where the CPU can; the stores are ordered all the same. */
+void xyz_copy_shared(char *to, const char *from, size_t length, bool bypasses);
 
 #define XYZ_COPY_SHORT 64
 
@@ -66,15 +55,6 @@ XYZ_INLINE void xyz_copy_short(void *to, const void *from, size_t length)
         xyz_copy_ends(to, from, length, 2);
     } else if (length == 1) {
         *(char *)to = *(const char *)from;
-    }
-}
-
-XYZ_INLINE void xyz_copy_arrived(void *to, const void *from, size_t length)
-{
-    if (length <= XYZ_COPY_SHORT) {
-        xyz_copy_short(to, from, length);
-    } else {
-        xyz_copy_in(to, from, length);
     }
 }
 

@@ -133,8 +133,8 @@ static void on_answer(xyz_peer_t *peer, unsigned kind, const void *data, size_t 
         length > left || (transfer->is_put && left != 0)) {
         xyz_peer_fail_packet(peer, "an answer that does not fit its transfer");
     }
-    xyz_buffer_store(peer->engine, &transfer->local, transfer->moved,
-                     (const char *)data + sizeof(id), length);
+    xyz_buffer_store(peer, &transfer->local, transfer->moved, (const char *)data + sizeof(id),
+                     length);
     transfer->moved += length;
     if (transfer->moved == transfer->length) {
         finish(transfer, XYZ_OK);
@@ -148,8 +148,8 @@ static void on_put_data(xyz_peer_t *peer, unsigned kind, const void *data, size_
     length = xyz_message_head(peer, &range, sizeof(range), data, length);
     const xyz_region_t *region =
         xyz_region_check(peer, range.region, range.offset, length, XYZ_ACCESS_REMOTE_WRITE);
-    xyz_buffer_store(peer->engine, &region->buffer, range.offset,
-                     (const char *)data + sizeof(range), length);
+    xyz_buffer_store(peer, &region->buffer, range.offset, (const char *)data + sizeof(range),
+                     length);
     if (range.offset + length == range.end) {
         xyz_lane_post(peer, XYZ_KIND_COPY_PUT_DONE, &range.transfer, sizeof(range.transfer));
     }

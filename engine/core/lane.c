@@ -1,5 +1,7 @@
 #include "engine/core/lane.h"
 
+#include "engine/core/transfer.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -37,6 +39,15 @@ void xyz_buffer_unpack(xyz_engine_t *engine, const xyz_buffer_t *buffer, const v
         xyz_run_errands(engine);
     }
     engine->host.unpack(buffer->layout, data, length);
+}
+
+void xyz_copy_long_from(const xyz_peer_t *peer, void *to, const void *data, size_t length)
+{
+    if (xyz_peer_is_on_node(peer)) {
+        xyz_copy_shared(to, data, length, false);
+    } else {
+        xyz_copy_long(to, data, length);
+    }
 }
 
 /* Runs waiters until one cannot finish. */

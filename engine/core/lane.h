@@ -63,8 +63,20 @@ XYZ_INLINE bool xyz_may_pack(const xyz_engine_t *engine, const xyz_buffer_t *buf
 void xyz_buffer_unpack(xyz_engine_t *engine, const xyz_buffer_t *buffer, const void *data,
                        size_t length);
 
+void xyz_copy_long_from(const xyz_peer_t *peer, void *to, const void *data, size_t length);
+
+/* For bytes that lie in the peer's lane. */
+XYZ_INLINE void xyz_copy_from(const xyz_peer_t *peer, void *to, const void *data, size_t length)
+{
+    if (length <= XYZ_COPY_SHORT) {
+        xyz_copy_short(to, data, length);
+    } else {
+        xyz_copy_long_from(peer, to, data, length);
+    }
+}
+
 /* Stores bytes that belong at `offset`, dropping whatever lies past the buffer's end. */
-XYZ_INLINE void xyz_buffer_store(xyz_engine_t *engine, const xyz_buffer_t *buffer, size_t offset,
+XYZ_INLINE void xyz_buffer_store(const xyz_peer_t *peer, const xyz_buffer_t *buffer, size_t offset,
                                  const void *data, size_t length)
 {
     if (XYZ_UNLIKELY(offset >= buffer->length)) {
@@ -72,9 +84,9 @@ XYZ_INLINE void xyz_buffer_store(xyz_engine_t *engine, const xyz_buffer_t *buffe
     }
     length = xyz_min(length, buffer->length - offset);
     if (XYZ_LIKELY(buffer->layout == NULL)) {
-        xyz_copy_arrived(buffer->base + offset, data, length);
+        xyz_copy_from(peer, buffer->base + offset, data, length);
     } else if (length != 0) {
-        xyz_buffer_unpack(engine, buffer, data, length);
+        xyz_buffer_unpack(peer->engine, buffer, data, length);
     }
 }
 

@@ -42,6 +42,11 @@ typedef struct xyz_mover {
     bool is_on_node;
 } xyz_mover_t;
 
+static inline bool xyz_peer_is_on_node(const xyz_peer_t *peer)
+{
+    return peer->mover != NULL && peer->mover->is_on_node;
+}
+
 void xyz_transfer_start(xyz_transfer_t *transfer);
 void xyz_transfer_finish(xyz_transfer_t *transfer, xyz_status_t status);
 
@@ -59,8 +64,7 @@ static inline size_t xyz_fragment_for(const xyz_peer_t *peer, size_t length)
 
 static inline size_t xyz_eager_fragment(const xyz_peer_t *peer, const xyz_buffer_t *buffer)
 {
-    bool is_on_node = peer->mover != NULL && peer->mover->is_on_node;
-    return buffer->traits == XYZ_SCATTERED && is_on_node &&
+    return buffer->traits == XYZ_SCATTERED && xyz_peer_is_on_node(peer) &&
                    buffer->length <= 4 * XYZ_PACKED_FRAGMENT
                ? XYZ_PACKED_FRAGMENT
                : peer->fragment;

@@ -85,9 +85,9 @@ static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void
         xyz_peer_fail_packet(peer, "a fragment past its message's end");
     }
     if (receive != NULL) {
-        xyz_buffer_store(peer->engine, &receive->buffer, state->received, data, length);
+        xyz_buffer_store(peer, &receive->buffer, state->received, data, length);
     } else {
-        xyz_copy_arrived(arrival->data + state->received, data, length);
+        xyz_copy_from(peer, arrival->data + state->received, data, length);
     }
     state->received += length;
     if (length == left) {
@@ -271,7 +271,7 @@ void xyz_tagged_deliver(xyz_receive_t *receive, const xyz_arrival_t *arrival, co
                         xyz_status_t status)
 {
     assign_arrival(receive, arrival);
-    xyz_buffer_store(arrival->peer->engine, &receive->buffer, 0, data, arrival->length);
+    xyz_buffer_store(arrival->peer, &receive->buffer, 0, data, arrival->length);
     finish(arrival->peer, receive, status);
 }
 
@@ -289,7 +289,7 @@ void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
         xyz_tagged_fetch(receive, arrival);
     } else if (state->arrival == arrival) { /* its other fragments go straight to the receive */
         assign_arrival(receive, arrival);
-        xyz_buffer_store(peer->engine, &receive->buffer, 0, arrival->data, state->received);
+        xyz_buffer_store(peer, &receive->buffer, 0, arrival->data, state->received);
         state->arrival = NULL;
         state->receive = receive;
         if (XYZ_UNLIKELY(peer->has_ended)) {
