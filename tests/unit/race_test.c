@@ -54,14 +54,12 @@ static void the_race_leaves_attach_at_once_and_gets_over_a_hitch(void **unused)
     assert_in_range(attaches(&race, 30000, 8000, 100), 0, 12);
 }
 
-static void an_exchange_is_copied_unless_it_is_rare_or_huge(void **unused)
+static void an_exchange_is_copied_unless_it_is_rare(void **unused)
 {
     (void)unused;
     xyz_race_t race = {0};
-    xyz_race_t huge = {.has_low_aftercost = true};
     for (int i = 0; i < 1000; i++) {
         assert_int_equal(xyz_race_choose_in_exchange(&race), i >= 6);
-        assert_false(xyz_race_choose_in_exchange(&huge));
     }
 }
 
@@ -105,7 +103,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_race_follows_the_faster_way_as_cpus_move),
         cmocka_unit_test(the_race_leaves_attach_at_once_and_gets_over_a_hitch),
-        cmocka_unit_test(an_exchange_is_copied_unless_it_is_rare_or_huge),
+        cmocka_unit_test(an_exchange_is_copied_unless_it_is_rare),
         cmocka_unit_test(no_payload_is_written_over_before_it_is_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

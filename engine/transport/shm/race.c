@@ -42,7 +42,7 @@ bool xyz_race_choose(xyz_race_t *race, bool *counts)
 bool xyz_race_choose_in_exchange(xyz_race_t *race)
 {
     race->exchanges += race->exchanges <= FIRST_PAUSE;
-    return race->exchanges > FIRST_PAUSE && !race->has_low_aftercost;
+    return race->exchanges > FIRST_PAUSE;
 }
 
 void xyz_race_note(xyz_race_t *race, bool was_copied, uint64_t nanoseconds, size_t length)
