@@ -399,20 +399,22 @@ static void a_completion_may_wait_for_a_later_one(void **unused)
     assert_int_equal(finished, 2);
 }
 
-static void long_payloads_bypass_the_cache_only_while_that_pays_well(void **unused)
+static void long_payloads_bypass_the_cache_only_while_both_ends_together_gain(void **unused)
 {
     (void)unused;
     static const struct {
-        uint64_t cached;
+        uint32_t write, read; /* through the cache; past it, each takes 200 */
         unsigned times;
         bool bypasses;
-    } steps[] = {
-        {100, 20, false}, {1000000, 1, false}, {380, 20, false}, {600, 2, true}, {100, 1, false}};
+    } steps[] = {{100, 100, 20, false}, {1000000, 100, 1, false}, {300, 80, 20, false},
+                 {300, 300, 2, true},   {100, 100, 1, false},     {100, 400, 2, true}};
     xyz_bulk_t bulk = {0};
     for (size_t i = 0; i < XYZ_COUNT(steps); i++) {
         for (unsigned time = 0; time < steps[i].times; time++) {
-            xyz_bulk_note(&bulk, false, steps[i].cached);
-            xyz_bulk_note(&bulk, true, 200);
+            xyz_bulk_note(&bulk, (xyz_bulk_cost_t){XYZ_CACHED_TRIAL, steps[i].write}, false);
+            xyz_bulk_note(&bulk, (xyz_bulk_cost_t){XYZ_CACHED_TRIAL, steps[i].read}, true);
+            xyz_bulk_note(&bulk, (xyz_bulk_cost_t){XYZ_BYPASS_TRIAL, 200}, false);
+            xyz_bulk_note(&bulk, (xyz_bulk_cost_t){XYZ_BYPASS_TRIAL, 200}, true);
         }
         assert_int_equal(bulk.bypasses, steps[i].bypasses);
     }
@@ -500,7 +502,7 @@ int main(void)
         TEST(a_late_helper_touches_nothing),
     };
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(long_payloads_bypass_the_cache_only_while_that_pays_well),
+        cmocka_unit_test(long_payloads_bypass_the_cache_only_while_both_ends_together_gain),
         cmocka_unit_test(a_long_payload_is_written_whole_either_way),
         TEST(any_interleaving_keeps_the_order),
         TEST(senders_beyond_the_rings_are_held_back_and_lose_nothing),

@@ -131,6 +131,7 @@ bool xyz_shm_open(xyz_engine_t *engine)
         [XYZ_OWN_KIND(XYZ_KIND_RING_CLOSE)] = xyz_shm_on_ring_close,
         [XYZ_OWN_KIND(XYZ_KIND_RING_CLOSED)] = xyz_shm_on_ring_closed,
         [XYZ_OWN_KIND(XYZ_KIND_PAYLOAD)] = xyz_shm_on_payload,
+        [XYZ_OWN_KIND(XYZ_KIND_PAYLOAD_COST)] = xyz_shm_on_payload_cost,
         [XYZ_OWN_KIND(XYZ_KIND_CMA_HELP)] = xyz_cma_on_help,
     };
     xyz_shm_address_t *address = &engine->address.shm;

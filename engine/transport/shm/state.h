@@ -16,6 +16,7 @@ enum {
     XYZ_KIND_RING_CLOSE,
     XYZ_KIND_RING_CLOSED,
     XYZ_KIND_PAYLOAD,
+    XYZ_KIND_PAYLOAD_COST,
     XYZ_KIND_CMA_HELP
 };
 
@@ -150,6 +151,7 @@ bool xyz_shm_send_to_ring_fast(xyz_peer_t *peer, xyz_message_t *message);
 xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_payload_t *place);
 void xyz_shm_own_next_payload(xyz_shm_t *shm, const xyz_payload_t *last);
 bool xyz_shm_send_payload_to_inbox(xyz_peer_t *peer, xyz_message_t *message);
+void xyz_shm_on_payload_cost(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_t length);
 
 /* inbox.c */
