@@ -5,7 +5,8 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#define FULL_LANE_MICROSECONDS 200 /* a reader that makes room wakes nobody */
+#define FULL_LANE_MICROSECONDS 200    /* a reader that makes room wakes nobody */
+#define HOST_MESSAGE_OVERHEAD XYZ_KIB /* what ob1 needs to keep an unexpected one */
 
 /* Messages for the host that came while only the lower level ran. Until they are delivered, the
  * host's handlers are set aside, so that later messages queue behind them. */
@@ -86,6 +87,7 @@ static void hold(xyz_peer_t *peer, unsigned kind, const void *data, size_t lengt
 {
     xyz_message_t message = {.kind = kind, .head = data, .head_length = (uint32_t)length};
     xyz_letters_add(&peer->engine->held->letters, peer, &message);
+    peer->engine->held->letters.bytes += HOST_MESSAGE_OVERHEAD;
 }
 
 static unsigned deliver_held(xyz_chore_t *chore)

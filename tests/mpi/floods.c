@@ -1,5 +1,8 @@
-/* More unexpected messages than the MTL is to store. */
+/* More unexpected messages than are to be stored. */
 #include "checks.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
 
 CHECK_ON_REQUEST(the_last_of_100000_sends_is_received_first)
 {
@@ -41,6 +44,31 @@ CHECK_ON_REQUEST(a_flood_of_blocking_sends_waits_for_its_receiver)
             VERIFY(data, LENGTH, i);
         }
     }
+}
+
+static size_t peak_memory(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return (size_t)usage.ru_maxrss * KIB;
+}
+
+/* For an unexpected_limit of 4 MiB. ob1 needs far more for a short message than its length. */
+CHECK_ON_REQUEST(a_flood_of_short_sends_takes_little_from_a_rank_that_computes)
+{
+    enum { MESSAGES = 100000 };
+    size_t before = peak_memory();
+    if (!leads) {
+        sleep(1);
+    }
+    for (int i = 0; i < MESSAGES; i++) {
+        if (leads) {
+            send_int(i, partner, 0, WORLD);
+        } else {
+            EXPECT(receive_int(partner, 0, WORLD) == i);
+        }
+    }
+    EXPECT(leads || peak_memory() - before < 16 * MIB);
 }
 
 /* Unsafe by the letter of MPI, but it finishes wherever short sends are buffered. */

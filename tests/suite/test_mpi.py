@@ -89,6 +89,12 @@ def test_unexpected_payloads_stay_within_their_limit(flood):
     assert 2 * MIB < receiver["peak_unexpected_bytes"] <= 2 * MIB + window + message
 
 
+@on("host", COMPONENTS)
+def test_what_the_helper_takes_in_stays_within_that_limit(component):
+    flood = "a_flood_of_short_sends_takes_little_from_a_rank_that_computes"
+    assert checks(component, flood, unexpected_limit="4m")[1]["helper_wakes"] > 0
+
+
 @on("host")
 def test_each_sender_may_pass_that_limit_by_one_window():
     flood = "a_flood_of_blocking_sends_waits_for_its_receiver"
