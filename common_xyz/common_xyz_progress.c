@@ -27,7 +27,7 @@ static int spin(void)
 {
     unsigned events = xyz_engine_progress(engine);
     unsigned idle = events != 0 ? 0 : GET(idle_polls) + 1;
-    if (XYZ_UNLIKELY(idle >= idle_polls_allowed)) {
+    if (XYZ_UNLIKELY(idle >= idle_polls_allowed || (events == 0 && GET(engine->awaits_turn)))) {
         idle = 0;
         xyz_engine_idle(engine);
     }

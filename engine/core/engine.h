@@ -56,6 +56,7 @@ struct xyz_engine {
     bool polling;               /* some thread is delivering messages */
     atomic_bool completing;     /* a hint that a completion is running, and may be our caller */
     bool is_serving;            /* the helper has the lock, so the host must not be called */
+    atomic_bool awaits_turn;    /* a hint that a send has just had to wait for other ranks' */
     xyz_queue_t completions;
     xyz_queue_t waiting_peers; /* those with work queued behind a full lane */
     xyz_queue_t chores;

@@ -4,8 +4,10 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#define FULL_LANE_MICROSECONDS 200    /* a reader that makes room wakes nobody */
+#define FULL_LANE_MICROSECONDS 200 /* a reader that makes room wakes nobody */
+#define TURN_MICROSECONDS 500
 #define HOST_MESSAGE_OVERHEAD XYZ_KIB /* what ob1 needs to keep an unexpected one */
 
 /* Messages for the host that came while only the lower level ran. Until they are delivered, the
@@ -180,7 +182,13 @@ void xyz_engine_idle(xyz_engine_t *engine)
         }
         xyz_unlock(engine);
     }
-    if (!engine->host.keeps_cpu) {
+    bool awaits_turn = atomic_exchange(&engine->awaits_turn, false);
+    if (engine->host.keeps_cpu) {
+        return;
+    }
+    if (awaits_turn && engine->host.crowded) {
+        usleep(TURN_MICROSECONDS); /* each yield would put our next time on a CPU further off */
+    } else {
         sched_yield();
     }
 }

@@ -91,3 +91,11 @@ bool xyz_fairness_has_turn(xyz_shm_peer_t *state)
     }
     return true;
 }
+
+/* A writer uses its pool only once it has heard from us. A recall does no harm without a ring. */
+void xyz_fairness_note_long_message(xyz_shm_peer_t *state)
+{
+    if (xyz_shm_of(state->peer)->segment->turn != 0) {
+        recall(state);
+    }
+}

@@ -13,6 +13,10 @@
 #define BUSY_TRAFFIC 128
 #define BUSY_QUIET_NANOSECONDS 100000
 
+/* A turn is long in coming from a reader that is slow. Its helper would only fill its memory, with
+ * the messages of whichever writers have a CPU just then. */
+#define TURN_QUIET_NANOSECONDS 100000000
+
 #define EACH_REACHED(state, shm) \
     for (xyz_node_t *node = (shm)->reached.first; node != NULL; node = node->next) \
         for (xyz_shm_peer_t * (state) = XYZ_OWNER(node, xyz_shm_peer_t, reached); (state) != NULL; \
@@ -33,12 +37,15 @@ void xyz_shm_nudge(xyz_part_t *part)
     uint64_t now = xyz_nanoseconds();
     EACH_REACHED (state, XYZ_OWNER(part, xyz_shm_t, part)) {
         unsigned traffic = state->sent + state->heard + state->other_traffic;
+        bool takes_turns = state->peer->backlog.first != NULL && state->segment->turn != 0;
+        traffic += takes_turns ? (unsigned)xyz_view_inbox(state->segment).shared->released : 0;
         if (traffic != state->traffic_seen) {
             state->nudge_from = now + quiet_after(part->engine, traffic - state->traffic_seen);
             state->traffic_seen = traffic;
             state->is_nudged = false;
         }
-        bool is_due = part->engine->is_serving || now >= state->nudge_from;
+        bool is_due = takes_turns ? now >= state->nudge_from + TURN_QUIET_NANOSECONDS
+                                  : part->engine->is_serving || now >= state->nudge_from;
         if (is_due && !state->is_nudged &&
             (state->peer->awaited != 0 || xyz_lane_has_work(state->peer)) &&
             (part->engine->is_serving || !state->segment->is_copying)) {

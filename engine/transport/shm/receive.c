@@ -127,6 +127,9 @@ XYZ_NOINLINE static size_t deliver_from_inbox(xyz_shm_t *shm, xyz_line_t *line, 
         state->has_written = true;
         shm->period.writers += state->next_period != shm->period.number + 1;
         state->next_period = shm->period.number + 1;
+        if (length >= XYZ_BULK_FROM) {
+            xyz_fairness_note_long_message(state);
+        }
         xyz_lane_deliver(peer, xyz_header_kind(header), xyz_line_data(line) + sizeof(label),
                          length);
     }

@@ -77,6 +77,9 @@ bool xyz_shm_send_to_inbox(xyz_peer_t *peer, xyz_message_t *message)
                       message->body.length >= XYZ_BULK_FROM;
     if (!xyz_fairness_has_turn(state) ||
         !(is_payload ? xyz_shm_send_payload_to_inbox : xyz_inbox_write)(peer, message)) {
+        if (state->segment->turn != 0) {
+            atomic_store_explicit(&peer->engine->awaits_turn, true, memory_order_relaxed);
+        }
         return false;
     }
     if (state->ring == XYZ_NO_RING && ++state->inbox_messages % MESSAGES_BEFORE_RING == 0 &&

@@ -173,6 +173,7 @@ void xyz_shm_take_back_ring(xyz_shm_peer_t *state); /* that of a peer that is go
 /* fairness.c */
 void xyz_fairness_note_batch(xyz_shm_t *shm, unsigned messages, bool has_more); /* of the inbox */
 void xyz_fairness_recall_idle(xyz_shm_t *shm); /* the rings that were silent since the last call */
+void xyz_fairness_note_long_message(xyz_shm_peer_t *state);
 bool xyz_fairness_has_turn(xyz_shm_peer_t *state); /* to write to its inbox */
 
 /* neighbours.c: waking them, and noticing their end */
