@@ -1,5 +1,5 @@
 """Measures xyz against every MPI transport on this machine, interleaved, and prints ratios.
-`scripts/bench scale`, `applications` and `instructions` measure other things; each has --help."""
+`scripts/bench scale`, `applications`, `senders` and `instructions` measure other things; each has --help."""
 
 import argparse
 import json
