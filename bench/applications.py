@@ -1,4 +1,4 @@
-"""Times Debian's applications on two ranks over xyz and over the peers that can run them."""
+"""Times applications on two ranks over xyz and over the peers that can run them."""
 
 import argparse
 import json

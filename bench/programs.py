@@ -1,4 +1,4 @@
-"""Debian's applications: how each is given an example, run on two ranks, and read."""
+"""Debian's applications, and halo.c: how each is given an example, run on two ranks, and read."""
 
 import re
 import subprocess
@@ -74,8 +74,24 @@ def read_hpcc(folder: Path) -> tuple[Numbers, Numbers]:
     }
 
 
+def halo(side: int, steps: int) -> Program:
+    def prepare(folder: Path) -> None:
+        source = Path(__file__).with_name("halo.c")
+        subprocess.run(["mpicc", "-O2", source, "-o", folder / "halo"], check=True)
+
+    def read(folder: Path) -> tuple[Numbers, Numbers]:
+        text = (folder / "halo.out").read_text()
+        times = {f"halo of {side} cubed, s": number(r"^seconds (\S+)", text)}
+        return {"changes": number(r"^changes (\S+)", text)}, times
+
+    return Program(prepare, ["./halo", str(side), str(steps)], read)
+
+
 ALONE = ["env", "OMP_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1", "GMX_MAXBACKUP=-1"]
 PROGRAMS = {
+    "halo16": halo(16, 20000),
+    "halo32": halo(32, 4000),
+    "halo64": halo(64, 500),
     "lammps": Program(prepare_lammps, [*ALONE, "lmp", "-in", "in"], read_lammps),
     "gromacs": Program(prepare_gromacs, [*ALONE, "gmx_mpi", "mdrun", "-reprod"], read_gromacs),
     "hpcc": Program(prepare_hpcc, [*ALONE, "hpcc"], read_hpcc),

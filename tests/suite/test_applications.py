@@ -1,4 +1,4 @@
-"""Debian's applications give stock Open MPI's results."""
+"""Applications give stock Open MPI's results."""
 
 import functools
 import math
@@ -23,6 +23,11 @@ def results(name, component):
             component
         )
         return PROGRAMS[name].read(Path(folder))[0]
+
+
+@on("host", COMPONENTS)
+def test_a_halo_exchange_gives_stock_open_mpis_result(component):
+    assert results("halo32", component) == results("halo32", None) != {"changes": 0}
 
 
 @on("host", ["lammps", "gromacs"], COMPONENTS, when=SERIES == "4.1")
