@@ -76,4 +76,6 @@ SAMPLES = {
     "5.0 install": ["configure_says_what_to_do"],
     "5.0 guest": ["all_checks_pass mtl"],
     "5.0 two-guests": ["xyz_info_checks_two_nodes", "survivors_shrink"],
+    "6.0 host": ["all_checks_pass", "a_program_for_the_standard_abi", "a_bad_value_gets_one"],
+    "6.0 soft": ["all_checks_pass_on btl xrc", "all_checks_pass_on mtl ud"],
 }
