@@ -50,6 +50,7 @@ xyz_room_t xyz_shm_write_payload(xyz_peer_t *peer, xyz_message_t *message, xyz_p
     }
     xyz_shm_set_copying(shm, false);
     place->kind = (uint16_t)message->kind;
+    place->is_uncached = bulk->bypasses;
     place->offset += (uint32_t)skip;
     place->length = (uint32_t)length;
     peer->fragment = bulk->bypasses ? XYZ_SHM_FAR_FRAGMENT : XYZ_SHM_FRAGMENT;
@@ -64,7 +65,7 @@ void xyz_shm_own_next_payload(xyz_shm_t *shm, const xyz_payload_t *last)
     size_t start = last->offset / XYZ_PAYLOAD_UNIT * XYZ_PAYLOAD_UNIT;
     size_t length = last->offset - start + last->length;
     size_t room = xyz_round_up(length, XYZ_PAYLOAD_UNIT);
-    if (room <= xyz_min(start, XYZ_SHM_FRAGMENT)) {
+    if (!last->is_uncached && room <= xyz_min(start, XYZ_SHM_FRAGMENT)) {
         for (size_t at = 0; at < length; at += XYZ_LINE) {
             __builtin_prefetch(xyz_payload_at(shm->segment, start - room + at), 1);
         }
@@ -105,7 +106,11 @@ void xyz_shm_on_payload(xyz_peer_t *peer, unsigned kind, const void *data, size_
         xyz_bulk_cost_t cost = xyz_bulk_time_reading(place.trial, payload, place.length);
         xyz_lane_try(peer, &(xyz_message_t){XYZ_KIND_PAYLOAD_COST, sizeof(cost), &cost, {0}});
     }
-    xyz_prefetch_start(payload, place.length);
+    xyz_prefetch_start(payload, place.is_uncached ? 0 : place.length);
+    /* Into the L2 cache, which can have more lines on their way from memory than the L1 can. */
+    for (size_t at = 0; place.is_uncached && at < place.length; at += XYZ_LINE) {
+        __builtin_prefetch(payload + at, 0, 2);
+    }
     xyz_shm_set_copying(xyz_shm_of(peer), true);
     xyz_lane_deliver(peer, place.kind, payload, place.length);
     xyz_shm_set_copying(xyz_shm_of(peer), false);

@@ -26,8 +26,9 @@ typedef struct {
     uint16_t unit; /* its turn in the lap, and so where its tag is echoed */
     uint16_t tag;
     uint16_t kind;
-    uint16_t trial;  /* see bulk.h */
-    uint32_t offset; /* of its head in the pool */
+    uint8_t trial;       /* see bulk.h */
+    uint8_t is_uncached; /* it was written past the caches */
+    uint32_t offset;     /* of its head in the pool */
     uint32_t length;
 } xyz_payload_t;
 XYZ_WIRE_SIZE(xyz_payload_t, 16);

@@ -95,7 +95,7 @@ XYZ_NOINLINE static bool send_to_ring(xyz_peer_t *peer, xyz_message_t *message)
     wipe(state, position + lines);
     publish(state, line, xyz_stamp(position, true), message->kind, length);
     own_ahead(out, lines);
-    if (room == XYZ_ROOM_FOUND && !state->bulk.bypasses) {
+    if (room == XYZ_ROOM_FOUND) {
         xyz_shm_own_next_payload(xyz_shm_of(peer), &place);
     }
     if (lines > 1) {
