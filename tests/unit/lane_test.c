@@ -253,6 +253,36 @@ static void packed_messages_arrive_whole_past_the_cache_too(void **unused)
     }
 }
 
+static size_t pack_all(void *layout, void *to, size_t length)
+{
+    fill(to, length, *(uint64_t *)layout);
+    return length;
+}
+
+static void take_the_longest(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
+{
+    (void)peer, (void)kind;
+    assert_int_equal(length, XYZ_MESSAGE_MAX);
+    verify((const char *)data + 8, length - 8, received[0][1]++);
+}
+
+/* Its head is shifted so that its body starts a cache line, also where it is packed. */
+static void the_longest_packed_message_may_have_a_head(void **unused)
+{
+    (void)unused;
+    open_with_handler(2, take_the_longest);
+    world.engines[0]->host.pack = pack_all;
+    world.engines[0]->handlers[0] = count_by_sender;
+    assert_true(send_counted(1, 0, 8));
+    for (settle(); sent[0][1] < 100; settle()) {
+        uint64_t number = sent[0][1]++;
+        xyz_message_t message = {
+            0, 8, &number, {NULL, XYZ_MESSAGE_MAX - 8, &number, XYZ_SCATTERED}};
+        xyz_shm_state(world_peer(0, 1))->bulk.bypasses = true;
+        assert_true(xyz_lane_try(world_peer(0, 1), &message));
+    }
+}
+
 static unsigned finished;
 
 static void count_finished(xyz_transfer_t *transfer, xyz_status_t status)
@@ -511,6 +541,7 @@ int main(void)
         TEST(replies_take_the_reply_slot_and_exchanges_leave_it),
         TEST(runs_of_short_messages_cross_the_end_of_a_ring),
         TEST(packed_messages_arrive_whole_past_the_cache_too),
+        TEST(the_longest_packed_message_may_have_a_head),
         TEST(the_lane_copies_when_attach_is_off),
         TEST(atomics_return_the_old_value_and_keep_their_width),
         TEST(a_completion_may_wait_for_a_later_one),

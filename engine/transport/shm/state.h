@@ -118,7 +118,7 @@ typedef struct {
     size_t used_bytes;       /* of rings and payloads */
     xyz_payloads_t payloads; /* has no units until it is first needed */
     bool has_tried_payloads;
-    char stage[XYZ_MESSAGE_MAX]; /* where a message is packed before a bulk write */
+    char stage[XYZ_LINE + XYZ_MESSAGE_MAX]; /* where a message is packed before a bulk write */
 } xyz_shm_t;
 
 static inline xyz_shm_t *xyz_shm_of(const xyz_peer_t *peer)
