@@ -4,6 +4,7 @@
 #include "engine/transport/shm/state.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define TEST(name) cmocka_unit_test_teardown(name, world_close)
 
@@ -134,6 +135,22 @@ static void many_senders_get_like_shares(void **unused)
     flood_one_reader(24);
     world_close(unused);
     flood_one_reader(64);
+}
+
+/* As when only the reader's helper reads. */
+static void turns_end_soon_for_a_lone_writer_whose_reader_seldom_looks(void **unused)
+{
+    (void)unused;
+    flood_one_reader(24);
+    const xyz_segment_t *reader = xyz_shm_state(world_peer(1, 0))->segment;
+    assert_int_not_equal(reader->turn, 0);
+    for (int look = 0; look < 3; look++) {
+        while (send_counted(1, 0, 8)) {
+        }
+        usleep(100000);
+        settle();
+    }
+    assert_int_equal(reader->turn, 0);
 }
 
 static void count_message(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
@@ -537,6 +554,7 @@ int main(void)
         TEST(any_interleaving_keeps_the_order),
         TEST(senders_beyond_the_rings_are_held_back_and_lose_nothing),
         TEST(many_senders_get_like_shares),
+        TEST(turns_end_soon_for_a_lone_writer_whose_reader_seldom_looks),
         TEST(old_payload_never_passes_for_a_header),
         TEST(replies_take_the_reply_slot_and_exchanges_leave_it),
         TEST(runs_of_short_messages_cross_the_end_of_a_ring),

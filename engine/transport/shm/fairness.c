@@ -1,11 +1,16 @@
 /* Sharing a reader among more writers than it has rings. It recalls the rings of the silent, so
  * that those who talk now can take them. And while too many send more than it can read, it recalls
  * them all: a ring would let its writer pass the others, who take equal turns in the inbox. */
+#include "engine/base/system.h"
 #include "engine/transport/shm/state.h"
 
 #define PERIOD 4096     /* messages by the inbox */
 #define FLOOD 512       /* of those in a row, with more behind each */
 #define CALM_PERIODS 16 /* one alone may pass while most writers wait for a CPU */
+
+/* A period that lasts so long, and then leaves the inbox empty, has seen all who write. Turns would
+ * otherwise outlast their flood, and starve one who writes while the reader computes. */
+#define LONG_PERIOD_MILLISECONDS 50
 
 /* The turns of all writers together. They are to last while one waits for a CPU, and yet to fit the
  * inbox if their messages are short. */
@@ -26,7 +31,7 @@ static bool was_silent(const xyz_shm_peer_t *talker, unsigned *seen)
     return is_silent;
 }
 
-static void end_period(xyz_shm_t *shm)
+static void end_period(xyz_shm_t *shm, bool is_long)
 {
     xyz_segment_t *segment = shm->segment;
     xyz_period_t *period = &shm->period;
@@ -42,13 +47,14 @@ static void end_period(xyz_shm_t *shm)
     bool is_saturated = writers > segment->ring_count &&
                         (segment->turn != 0 ? period->was_behind : period->flood >= FLOOD);
     unsigned calm = is_saturated ? 0 : period->calm + 1;
-    if (is_saturated || calm >= CALM_PERIODS) {
+    if (is_saturated || is_long || calm >= CALM_PERIODS) {
         segment->turn = is_saturated ? ALL_TURNS / writers + 1 : 0;
     }
     for (unsigned i = 0; segment->turn != 0 && i < shm->talker_count; i++) {
         recall(shm->talkers[i]);
     }
-    *period = (xyz_period_t){.number = period->number + 1, .calm = calm};
+    *period =
+        (xyz_period_t){.number = period->number + 1, .start = xyz_milliseconds(), .calm = calm};
 }
 
 void xyz_fairness_note_batch(xyz_shm_t *shm, unsigned messages, bool has_more)
@@ -57,9 +63,12 @@ void xyz_fairness_note_batch(xyz_shm_t *shm, unsigned messages, bool has_more)
     period->was_behind |= has_more;
     period->flood = has_more ? period->flood + messages : 0;
     period->messages += messages;
-    if (period->messages >= PERIOD || (period->flood >= FLOOD && shm->segment->turn == 0 &&
-                                       shm->talker_count == shm->segment->ring_count)) {
-        end_period(shm);
+    bool is_long = shm->segment->turn != 0 && !has_more &&
+                   xyz_milliseconds() - period->start >= LONG_PERIOD_MILLISECONDS;
+    if (is_long || period->messages >= PERIOD ||
+        (period->flood >= FLOOD && shm->segment->turn == 0 &&
+         shm->talker_count == shm->segment->ring_count)) {
+        end_period(shm, is_long);
     }
     if (shm->segment->turn != 0) {
         xyz_reader_release(&shm->inbox);

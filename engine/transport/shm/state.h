@@ -96,6 +96,7 @@ typedef struct {
 /* What the inbox's reader has seen lately. */
 typedef struct {
     unsigned number;
+    uint64_t start; /* in milliseconds */
     unsigned messages;
     unsigned writers;
     bool was_behind;
