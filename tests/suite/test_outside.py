@@ -13,6 +13,7 @@ from .outside import all_cases, rows_of
 
 AT_ONCE = 4  # much of a short program's time is spent asleep, starting and ending
 SECONDS_TO_FAIL = 20  # some hang after they have printed their message
+QUICK_START = {"HWLOC_PLUGINS_PATH": ""}  # loading them takes a fifth of a short job
 SAMPLE = (harness.TOP / "tests/outside/sample").read_text().split()
 
 
@@ -27,7 +28,7 @@ def failure_of(case, component, **parameters):
         words += ["--mca", "orte_leave_session_attached", 1]  # Linux yields only within a session
         words += ["--mca", "orte_tmpdir_base", folder] * OLD  # launchers race to make a common one
         try:
-            output = run(*words, *case.command, cwd=folder, seconds=case.seconds)
+            output = run(*words, *case.command, cwd=folder, seconds=case.seconds, env=QUICK_START)
             assert case.has_passed(output, folder) and reports_in(output), "it does not pass"
         except AssertionError as error:
             return f"{error}\n{last_output()}"
