@@ -16,7 +16,8 @@ static void grant(xyz_peer_t *peer, const xyz_key_request_t *request, char *base
     lease_t lease = {.peer = peer};
     uint32_t key;
     if (request->rail < rdma->network->rail_count &&
-        (lease.pin = xyz_memory_pin(rdma, request->rail, base, request->length, access)) != NULL) {
+        (lease.pin = xyz_memory_pin_piece(rdma, request->rail, base, request->length, access)) !=
+            NULL) {
         key = xyz_pin_on(lease.pin, request->rail)->rkey;
     } else if (request->rail != XYZ_KERNEL_RAIL || xyz_endpoint_meet(peer) == NULL ||
                !xyz_endpoint_kernel_lease(xyz_endpoint_wake(peer), base, request->length, access,

@@ -6,6 +6,10 @@
 
 #define UNCACHED_FROM (512 * XYZ_KIB) /* less is copied sooner than pinned */
 
+/* The helper thread cannot evict from the cache, so some of the budget is kept for single pieces:
+ * for four of ours and four of a peer's. */
+#define RESERVED_PIECES 8
+
 /* On iWARP, a read's data arrives as writes, so its buffer needs remote write access. */
 static bool register_with(xyz_rdma_t *rdma, xyz_pin_t *pin, unsigned index)
 {
@@ -22,13 +26,13 @@ static bool register_with(xyz_rdma_t *rdma, xyz_pin_t *pin, unsigned index)
     return pin->rails[index] != NULL;
 }
 
-static xyz_pin_status_t add(xyz_registrar_t *registrar, void *base, size_t length, unsigned access,
-                            xyz_pin_t *pin)
+static xyz_pin_status_t add_beside(xyz_rdma_t *rdma, size_t reserved, void *base, size_t length,
+                                   unsigned access, xyz_pin_t *pin)
 {
-    xyz_rdma_t *rdma = XYZ_OWNER(registrar, xyz_rdma_t, registrar);
     xyz_counters_t *counters = &rdma->part.engine->counters;
-    if (length > rdma->network->budget.user_bytes - rdma->pinned_bytes ||
-        rdma->pinned_count >= rdma->pins_max) {
+    if (rdma->pinned_bytes + length + reserved * rdma->network->budget.piece >
+            rdma->network->budget.user_bytes ||
+        rdma->pinned_count + xyz_min(reserved, rdma->pins_max / 2) >= rdma->pins_max) {
         return XYZ_PIN_FULL;
     }
     *pin = (xyz_pin_t){.base = base, .length = length, .access = access};
@@ -44,6 +48,13 @@ static xyz_pin_status_t add(xyz_registrar_t *registrar, void *base, size_t lengt
     return XYZ_PIN_OK;
 }
 
+static xyz_pin_status_t add(xyz_registrar_t *registrar, void *base, size_t length, unsigned access,
+                            xyz_pin_t *pin)
+{
+    return add_beside(XYZ_OWNER(registrar, xyz_rdma_t, registrar), RESERVED_PIECES, base, length,
+                      access, pin);
+}
+
 static void remove_pin(xyz_registrar_t *registrar, xyz_pin_t *pin)
 {
     xyz_rdma_t *rdma = XYZ_OWNER(registrar, xyz_rdma_t, registrar);
@@ -57,10 +68,11 @@ static void remove_pin(xyz_registrar_t *registrar, xyz_pin_t *pin)
 }
 
 /* The helper thread may not use the host's cache. */
-static xyz_pin_t *pin_uncached(xyz_rdma_t *rdma, char *base, size_t length, unsigned access)
+static xyz_pin_t *pin_uncached(xyz_rdma_t *rdma, size_t reserved, char *base, size_t length,
+                               unsigned access)
 {
     xyz_pin_t *pin = xyz_alloc(rdma->part.engine, sizeof(*pin));
-    if (add(&rdma->registrar, base, length, access, pin) != XYZ_PIN_OK) {
+    if (add_beside(rdma, reserved, base, length, access, pin) != XYZ_PIN_OK) {
         free(pin);
         return NULL;
     }
@@ -68,8 +80,8 @@ static xyz_pin_t *pin_uncached(xyz_rdma_t *rdma, char *base, size_t length, unsi
     return pin;
 }
 
-xyz_pin_t *xyz_memory_pin(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
-                          unsigned access)
+static xyz_pin_t *pin_in_cache(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
+                               unsigned access)
 {
     xyz_engine_t *engine = rdma->part.engine;
     if (engine->config.rendezvous == XYZ_RENDEZVOUS_COPY) {
@@ -77,7 +89,7 @@ xyz_pin_t *xyz_memory_pin(xyz_rdma_t *rdma, unsigned rail, void *base, size_t le
     }
     rdma->pin_rail = rail;
     if (engine->is_serving) {
-        return pin_uncached(rdma, base, length, access);
+        return pin_uncached(rdma, RESERVED_PIECES, base, length, access);
     }
     xyz_run_errands(engine);
     xyz_pin_t *pin = engine->host.pin(engine->host.context, &rdma->registrar, base, length, access);
@@ -86,6 +98,15 @@ xyz_pin_t *xyz_memory_pin(xyz_rdma_t *rdma, unsigned rail, void *base, size_t le
         return NULL;
     }
     return pin;
+}
+
+xyz_pin_t *xyz_memory_pin_piece(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
+                                unsigned access)
+{
+    xyz_pin_t *pin = pin_in_cache(rdma, rail, base, length, access);
+    return pin != NULL || rdma->part.engine->config.rendezvous == XYZ_RENDEZVOUS_COPY
+               ? pin
+               : pin_uncached(rdma, 0, base, length, access);
 }
 
 typedef struct {
@@ -123,8 +144,8 @@ bool xyz_memory_pin_transfer(xyz_rdma_t *rdma, xyz_transfer_t *transfer, unsigne
                              bool is_first)
 {
     if (is_first && has_room_for_whole(rdma, transfer->length)) {
-        transfer->pin = xyz_memory_pin(rdma, rail, transfer->local.base, transfer->length,
-                                       transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
+        transfer->pin = pin_in_cache(rdma, rail, transfer->local.base, transfer->length,
+                                     transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
         rdma->region_bytes += transfer->pin != NULL ? transfer->length : 0;
     }
     return transfer->pin != NULL &&
@@ -191,8 +212,8 @@ static bool lease_from_kernel(xyz_endpoint_t *endpoint, xyz_region_t *region)
 static bool pin_on_rails(xyz_rdma_t *rdma, xyz_region_t *region, unsigned rails)
 {
     region->pin = rails != 0
-                      ? xyz_memory_pin(rdma, (unsigned)__builtin_ctz(rails), region->buffer.base,
-                                       region->buffer.length, region->access)
+                      ? pin_in_cache(rdma, (unsigned)__builtin_ctz(rails), region->buffer.base,
+                                     region->buffer.length, region->access)
                       : NULL;
     for (unsigned i = 0; region->pin != NULL && i < XYZ_RAILS; i++) {
         if (region->pin->rails[i] != NULL ||

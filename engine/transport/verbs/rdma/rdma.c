@@ -196,9 +196,9 @@ static void use_key(xyz_endpoint_t *endpoint, piece_t *piece, uint32_t remote_ke
         piece->path == NULL /* the module's */ ||
         xyz_memory_pin_transfer(rdma, transfer, piece->path->rail->index, piece->offset == 0);
     if (!is_pinned) {
-        piece->pin =
-            xyz_memory_pin(rdma, piece->path->rail->index, transfer->local.base + piece->offset,
-                           piece->length, transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
+        piece->pin = xyz_memory_pin_piece(rdma, piece->path->rail->index,
+                                          transfer->local.base + piece->offset, piece->length,
+                                          transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
     }
     if (is_pinned || piece->pin != NULL) {
         xyz_lane_enqueue(transfer->peer, &piece->waiter);

@@ -91,8 +91,8 @@ void xyz_lease_on_return(xyz_peer_t *peer, unsigned kind, const void *data, size
 void xyz_memory_open(xyz_rdma_t *rdma);
 
 /* NULL on failure. Otherwise xyz_pin_on gives its registration with that rail. */
-xyz_pin_t *xyz_memory_pin(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
-                          unsigned access);
+xyz_pin_t *xyz_memory_pin_piece(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
+                                unsigned access);
 void xyz_memory_unpin(xyz_rdma_t *rdma, xyz_pin_t *pin);
 
 /* Pins all of a transfer's own buffer at the first call, if the budget has room; later calls add
