@@ -119,9 +119,12 @@ typedef struct xyz_tagged {
 
     /* See withheld.c. */
     xyz_list_t withheld;
+    size_t withheld_count;
+    size_t most_withheld; /* in this stall */
+    size_t bytes_at_stall;
     uint64_t last_idle_ms;
     unsigned stalled_ms;
-    size_t bytes_at_stall;
+    unsigned patience_ms;
     bool has_grown;
     bool has_warned;
 } xyz_tagged_t;

@@ -81,6 +81,7 @@ xyz_arrival_t *xyz_store_add_rts(xyz_peer_t *peer, const xyz_rts_t *rts, bool is
     arrival->form = is_withheld ? XYZ_ARRIVAL_WITHHELD : XYZ_ARRIVAL_RTS;
     xyz_arrival_rts(arrival)->handle = rts->handle;
     if (is_withheld) {
+        xyz_tagged_of(peer->engine)->withheld_count++;
         xyz_list_append(&xyz_tagged_of(peer->engine)->withheld,
                         &xyz_arrival_rts(arrival)->withheld);
     }
@@ -104,6 +105,7 @@ static void unlist(xyz_arrival_t *arrival)
         const xyz_item_t *item = &xyz_arrival_rts(arrival)->withheld;
         tagged->stalled_ms = item == tagged->withheld.first ? 0 : tagged->stalled_ms;
         xyz_list_remove(&tagged->withheld, item);
+        tagged->withheld_count--;
         arrival->form = XYZ_ARRIVAL_RTS;
     }
 }

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define STALL_MILLISECONDS 1000
+#define LONGEST_STALL_MILLISECONDS 60000
 #define LONGEST_GAP_MILLISECONDS 50 /* between idle calls; a longer one was spent outside MPI */
 #define LEAST_GROWTH XYZ_MIB
 
@@ -110,6 +111,19 @@ static void relieve(xyz_engine_t *engine)
     }
 }
 
+/* While envelopes pile up, the one that the rank waits for may be among the next. Each buys only a
+ * millisecond, so that a trickle of them does not put off the relief for long. */
+static void wait_for_busy_senders(xyz_tagged_t *tagged)
+{
+    if (tagged->withheld_count > tagged->most_withheld) {
+        size_t longest =
+            xyz_min(tagged->stalled_ms + STALL_MILLISECONDS, LONGEST_STALL_MILLISECONDS);
+        size_t bought = tagged->withheld_count - tagged->most_withheld;
+        tagged->patience_ms = (unsigned)xyz_min(tagged->patience_ms + bought, longest);
+        tagged->most_withheld = tagged->withheld_count;
+    }
+}
+
 void xyz_tagged_idle(xyz_part_t *part)
 {
     xyz_engine_t *engine = part->engine;
@@ -120,13 +134,16 @@ void xyz_tagged_idle(xyz_part_t *part)
     uint64_t now = xyz_milliseconds();
     if (tagged->stalled_ms == 0 || tagged->stored_bytes < tagged->bytes_at_stall) {
         tagged->stalled_ms = 1;
+        tagged->patience_ms = STALL_MILLISECONDS;
         tagged->bytes_at_stall = tagged->stored_bytes;
+        tagged->most_withheld = tagged->withheld_count;
     } else {
         tagged->stalled_ms +=
             (unsigned)xyz_min(now - tagged->last_idle_ms, LONGEST_GAP_MILLISECONDS);
     }
     tagged->last_idle_ms = now;
-    if (tagged->stalled_ms > STALL_MILLISECONDS) {
+    wait_for_busy_senders(tagged);
+    if (tagged->stalled_ms > tagged->patience_ms) {
         relieve(engine);
     }
 }
