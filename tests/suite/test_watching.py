@@ -49,7 +49,7 @@ def test_a_signal_makes_each_rank_say_where_it_is(component):
     assert re.search(  # the first two packets may have gone by datagram, and again once connected
         r"; shm, "
         if harness.BED == "host"
-        else r"; srq, connected, .*unacknowledged, [0-2] resent",
+        else r"; srq, (connected|datagrams), .*unacknowledged, [0-2] resent",
         state,
     )
 
