@@ -169,9 +169,11 @@ def test_with_no_path_left_the_job_ends_with_one_message(how):
         output = run(
             *words, env={"CHECKS_ACTION": cut(how, "rail1", "rail2")}, fails=True, seconds=90
         )
+    outage = "; the port has gone down" if how == "down" else ""
     assert re.match(
         r"xyz: rank 0 on node0 cannot reach rank 1 on node1\. No reply in 6 s\. "
-        r"Here: dev\d:1, GID \d \(10\.0\.\d\.10/24, RoCE v2\) There: dev\d:1, GID \d \(10\.0\.\d\.11/24",
+        rf"Here: dev\d:1, GID \d \(10\.0\.\d\.10/24, RoCE v2\){outage} "
+        r"There: dev\d:1, GID \d \(10\.0\.\d\.11/24",
         the_one_message(output),
     )
 

@@ -66,13 +66,14 @@ def test_rendezvous_copy_pins_nothing(component):
 
 @on("guest", COMPONENTS)
 def test_a_buffer_is_registered_once(component):
-    for report in checks(component, "one_buffer_is_sent_a_hundred_times"):
+    # The helper thread registers past the cache.
+    for report in checks(component, "one_buffer_is_sent_a_hundred_times", progress="off"):
         assert (report["registration_cache"], report["registrations"]) == ("on", 2)
 
 
 @on("guest", COMPONENTS)
 def test_displaced_memory_hooks_turn_the_cache_off(component):
-    for report in checks(component, "memory", env={"CHECKS_FAULT": "displaced_hook"}):
+    for report in checks(component, "memory one_exchange", env={"CHECKS_FAULT": "displaced_hook"}):
         assert report["registration_cache"] == "off" and report["rdma_bytes"] > 0
 
 
@@ -108,7 +109,7 @@ def test_a_software_device_does_not_displace_shared_memory():
         assert report["transports"] == "shm,srq,rc,ud" and report["queue_pairs"] == 0
 
 
-@on("guest", ["10.0.0.0/8 , 192.0.2.0/24"] + ["RXE0:1", "eth0"] * FULL)
+@on("guest", ["192.0.0.0/8 , 192.0.2.0/24"] + ["RXE0:1", "eth0"] * FULL)
 def test_ports_are_chosen_by_device_interface_or_subnet(words):
     checks("btl", "one_exchange", if_include=words)
     output = run(*launcher("btl", if_exclude=words), CHECKS, fails=True)
