@@ -401,8 +401,12 @@ struct rv_connection *rv_connect(struct rv_job *job,
 /* A request before the last of its chain completes only if it fails. */
 static void rv_part_failed(struct ib_cq *cq, struct ib_wc *wc)
 {
-	rv_connection_fail(cq->cq_context, wc->status == IB_WC_REM_ACCESS_ERR ?
-					   -EACCES : -ECONNRESET);
+	struct rv_connection *connection = cq->cq_context;
+
+	rv_connection_fail(connection, -ECONNRESET);
+	/* The peer's refusal is the cause, even if its hang-up was seen first. */
+	if (wc->status == IB_WC_REM_ACCESS_ERR)
+		atomic_cmpxchg(&connection->error, -ECONNRESET, -EACCES);
 }
 
 static struct ib_cqe rv_part = { .done = rv_part_failed };
