@@ -41,7 +41,11 @@ def test_the_readme_works_after_installing_from(route):
 def test_distcheck_passes():
     with fresh_source() as source:
         run(
-            "sh", "-c", "./autogen.pl && ./configure && make -j2 distcheck", cwd=source, seconds=900
+            "sh",
+            "-c",
+            "./autogen.pl && ./configure && make -j2 distcheck VERBOSE=1",
+            cwd=source,
+            seconds=900,
         )
 
 
