@@ -17,6 +17,7 @@ static int add_procs(mca_btl_base_module_t *btl, size_t count, struct opal_proc_
         mca_btl_xyz.has_patched_pml = true;
         mca_common_xyz_take_bsend_init();
         mca_common_xyz_watch_disconnects();
+        mca_common_xyz_take_type_commit();
         xyz_helper_start(engine);
     }
     xyz_lock(engine);

@@ -69,6 +69,9 @@ static inline xyz_name_t mca_common_xyz_name(const opal_proc_t *proc)
     return xyz_name(proc->proc_name.jobid, proc->proc_name.vpid);
 }
 
+/* The original cannot be called afterwards. Nothing happens where code may not be changed. */
+void mca_common_xyz_replace_function(uintptr_t original, uintptr_t replacement);
+
 /* Whether a buffer can be in a GPU at all. */
 bool mca_common_xyz_has_gpu(void);
 

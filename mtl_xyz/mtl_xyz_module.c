@@ -18,6 +18,7 @@ static int add_procs(mca_mtl_base_module_t *mtl, size_t count, struct ompi_proc_
         mca_mtl_xyz_take_receive_requests();
         mca_mtl_xyz_take_plain_calls();
         mca_common_xyz_watch_disconnects();
+        mca_common_xyz_take_type_commit();
         xyz_helper_start(mca_mtl_xyz.engine);
     }
     xyz_lock(mca_mtl_xyz.engine);

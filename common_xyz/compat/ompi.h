@@ -99,6 +99,12 @@ static inline bool mca_common_xyz_keeps_communicators(void)
     return true;
 }
 
+/* An error of a call that has no communicator, window or file. */
+static inline int mca_common_xyz_raise(int error, const char *call)
+{
+    return ompi_errhandler_invoke(NULL, NULL, -1, error, call);
+}
+
 #else
 
 #define MCA_COMMON_XYZ_MTL_FLAGS 0
@@ -112,6 +118,12 @@ static inline bool mca_common_xyz_may_be_in_use(const ompi_communicator_t *comm)
 static inline bool mca_common_xyz_keeps_communicators(void)
 {
     return !mca_common_xyz_is_finalizing();
+}
+
+static inline int mca_common_xyz_raise(int error, const char *call)
+{
+    return ompi_errhandler_invoke(MPI_COMM_WORLD->error_handler, MPI_COMM_WORLD,
+                                  OMPI_ERRHANDLER_TYPE_COMM, error, call);
 }
 
 #define MCA_COMMON_XYZ_MTL_INIT(name, start) \

@@ -16,6 +16,9 @@ void mca_common_xyz_take_bsend_init(void);
 /* silent_disconnect.c. Likewise. */
 void mca_common_xyz_watch_disconnects(void);
 
+/* complex_elements.c. Call it before the program can commit a datatype. */
+void mca_common_xyz_take_type_commit(void);
+
 /* han_after_death.c. Call it before the collectives are chosen. */
 void mca_common_xyz_avoid_han(void);
 

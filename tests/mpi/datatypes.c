@@ -112,6 +112,82 @@ CHECK(structures_cross_fragment_boundaries)
     MPI_Type_free(&mixed);
 }
 
+/* Against plain loops, since Open MPI's convertor is what gets these wrong. */
+static void check_complex(MPI_Datatype element, int blocks, int each, size_t gap)
+{
+    int size;
+    MPI_Datatype strided;
+    MPI_Type_size(element, &size);
+    size_t block = (size_t)size * (size_t)each;
+    size_t length = block * (size_t)blocks;
+    size_t extent = (block + gap) * (size_t)blocks;
+    char *packed = allocate(length);
+    char *model = allocate(extent);
+    char *in = allocate(extent);
+    MPI_Type_create_hvector(blocks, each, (MPI_Aint)(block + gap), element, &strided);
+    MPI_Type_commit(&strided);
+    /* Small numbers, which a copy through the FPU keeps; a long double has 10 bytes in 16. */
+    for (size_t i = 0; i < length; i += (size_t)size / 2) {
+        long double value = (long double)i;
+        memcpy(packed + i, size == 32 ? (void *)&value : &i, size == 32 ? 10 : (size_t)size / 2);
+    }
+    for (size_t i = 0; i < (size_t)blocks; i++) {
+        memcpy(model + i * (block + gap), packed + i * block, block);
+    }
+    MPI_Sendrecv(packed, blocks * each, element, partner, 0, in, 1, strided, partner, 0, WORLD,
+                 MPI_STATUS_IGNORE);
+    EXPECT(memcmp(in, model, extent) == 0);
+    memset(in, 0, extent);
+    MPI_Allgather(model, 1, strided, in, blocks * each, element, MPI_COMM_SELF);
+    EXPECT(memcmp(in, packed, length) == 0);
+    MPI_Type_free(&strided);
+    free(packed);
+    free(model);
+    free(in);
+}
+
+CHECK(complex_numbers_arrive_at_any_stride)
+{
+    MPI_Datatype elements[] = {MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX,
+                               MPI_C_LONG_DOUBLE_COMPLEX};
+    for (size_t i = 0; i < COUNT(elements); i++) {
+        for (size_t gap = 4; gap <= 32; gap *= 2) {
+            check_complex(elements[i], 5, 1, gap);
+            check_complex(elements[i], 3000, 2, gap);
+        }
+    }
+}
+
+/* The number in front makes fragments end inside the elements of 32 bytes. */
+CHECK(the_longest_elements_cross_fragment_boundaries)
+{
+    enum { ELEMENTS = 5000 };
+    MPI_Datatype types[] = {MPI_DOUBLE, MPI_C_LONG_DOUBLE_COMPLEX};
+    shape_t bytes = {MPI_PACKED, 8 + 32 * ELEMENTS, 8 + 32 * ELEMENTS};
+    shape_t mixed = {.count = 1, .extent = 32 + 32 * ELEMENTS};
+    MPI_Type_create_struct(2, (int[]){1, ELEMENTS}, (MPI_Aint[]){0, 32}, types, &mixed.type);
+    MPI_Type_commit(&mixed.type);
+    check_pair(bytes, mixed, bytes.extent, 1, true);
+    check_pair(mixed, mixed, bytes.extent, 2, false);
+    MPI_Type_free(&mixed.type);
+}
+
+CHECK(committing_no_datatype_is_an_error)
+{
+    MPI_Datatype none = MPI_DATATYPE_NULL;
+    MPI_Comm comms[] = {WORLD, MPI_COMM_SELF}; /* which has such errors from MPI 4 on */
+    MPI_Errhandler before[COUNT(comms)];
+    for (size_t i = 0; i < COUNT(comms); i++) {
+        MPI_Comm_get_errhandler(comms[i], &before[i]);
+        MPI_Comm_set_errhandler(comms[i], MPI_ERRORS_RETURN);
+    }
+    EXPECT(MPI_Type_commit(&none) == MPI_ERR_TYPE && MPI_Type_commit(NULL) == MPI_ERR_TYPE);
+    for (size_t i = 0; i < COUNT(comms); i++) {
+        MPI_Comm_set_errhandler(comms[i], before[i]);
+        MPI_Errhandler_free(&before[i]);
+    }
+}
+
 CHECK(a_persistent_strided_request_starts_over)
 {
     enum { INTS = 20000 };
