@@ -174,7 +174,9 @@ TEST(no_drawn_job_ends_while_it_has_a_path_or_waits_for_an_idle_acknowledgement)
         print_message("seed %lu: %s with %s, %s bytes, %s\n", seed, job.nodes, job.cards,
                       job.memory, job.settings);
         open_in_little_memory(job.memory, job.nodes, job.cards, job.settings);
+        pace_clock();
         send_bursts(&state, 20);
+        stop_clock(false);
         for (unsigned rank = 0; rank < world.count; rank++) {
             assert_int_equal(counters(rank)->ack_waits, 0);
         }

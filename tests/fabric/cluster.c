@@ -29,6 +29,7 @@ static unsigned unsent;
 unsigned failures;
 static time_t deadline;
 static _Thread_local struct timespec stopped_at; /* zeros while the clock runs */
+static bool is_clock_paced;
 
 /* Stands in front of the C library's. */
 int clock_gettime(clockid_t clock, struct timespec *now)
@@ -46,6 +47,24 @@ void stop_clock(bool stops)
         clock_gettime(CLOCK_MONOTONIC, &now);
     }
     stopped_at = now;
+    is_clock_paced = false;
+}
+
+void pace_clock(void)
+{
+    stop_clock(true);
+    is_clock_paced = true;
+}
+
+/* Never past the real time, to which it returns in the end. */
+static void advance_paced_clock(void)
+{
+    enum { SECOND = 1000000000, STEP = 20000 };
+    struct timespec real;
+    syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &real);
+    uint64_t next = xyz_min(stopped_at.tv_sec * SECOND + stopped_at.tv_nsec + STEP,
+                            real.tv_sec * SECOND + real.tv_nsec);
+    stopped_at = (struct timespec){(time_t)(next / SECOND), (long)(next % SECOND)};
 }
 
 uint64_t first_seed(void)
@@ -175,6 +194,9 @@ unsigned messages_pending(unsigned to)
 void step(void)
 {
     static unsigned steps;
+    if (is_clock_paced) {
+        advance_paced_clock();
+    }
     world_progress();
     if (++steps % 64 == 0) {
         sched_yield();

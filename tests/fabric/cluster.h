@@ -41,6 +41,9 @@ void finalize(unsigned rank);
 /* For the engines, which this thread drives; the device and the service threads go on. */
 void stop_clock(bool stops);
 
+/* Until stop_clock(false), a hundred steps make a tick at most, however slow this machine is. */
+void pace_clock(void);
+
 /* From FABRIC_SEED and FABRIC_RUNS. */
 uint64_t first_seed(void);
 uint64_t seed_count(void);
