@@ -82,7 +82,9 @@ def modelled_as(ports: list[dict[str, Any]]) -> str:
 def check(report: Report, hosts: list[str], transports: list[str]) -> None:
     for name, choice in CHOICES.items():
         for transport in transports:
-            words = [*choice, "--mca", "btl_xyz_transports", transport, "--bind-to", "none"]
+            words = [*choice, "--mca", "btl_xyz_transports", transport]
+            if "--bind-to" not in report.flags:  # Open MPI 5 refuses a second one
+                words += ["--bind-to", "none"]
             words += ["--mca", "btl_xyz_report", "json", "--oversubscribe"]
             words += ["env", "CHECKS_THREADS=1", f"{BUILD}/checks"]
             report.step(f"every byte over {name} on {transport}", hosts, 2, *words, *CHECKS.split())
