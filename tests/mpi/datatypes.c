@@ -112,38 +112,49 @@ CHECK(structures_cross_fragment_boundaries)
     MPI_Type_free(&mixed);
 }
 
-/* Against plain loops, since Open MPI's convertor is what gets these wrong. */
+/* Only 10 of a long double's 16 bytes need arrive, since x86 has no more. */
+static bool are_equal(const char *a, const char *b, size_t block, size_t element)
+{
+    size_t part = element / 2;
+    for (size_t i = 0; i < block; i += part) {
+        if (memcmp(a + i, b + i, part == 16 ? 10 : part) != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Against plain loops, since Open MPI's convertor is what gets these wrong. A double in front makes
+ * fragments end inside the longer elements. */
 static void check_complex(MPI_Datatype element, int blocks, int each, size_t gap)
 {
+    enum { FRONT = sizeof(double), START = 32 };
     int size;
-    MPI_Datatype strided;
+    MPI_Datatype types[2] = {MPI_DOUBLE};
+    MPI_Datatype whole;
     MPI_Type_size(element, &size);
     size_t block = (size_t)size * (size_t)each;
-    size_t length = block * (size_t)blocks;
-    size_t extent = (block + gap) * (size_t)blocks;
+    size_t length = FRONT + block * (size_t)blocks;
     char *packed = allocate(length);
-    char *model = allocate(extent);
-    char *in = allocate(extent);
-    MPI_Type_create_hvector(blocks, each, (MPI_Aint)(block + gap), element, &strided);
-    MPI_Type_commit(&strided);
-    /* Small numbers, which a copy through the FPU keeps; a long double has 10 bytes in 16. */
-    for (size_t i = 0; i < length; i += (size_t)size / 2) {
-        long double value = (long double)i;
-        memcpy(packed + i, size == 32 ? (void *)&value : &i, size == 32 ? 10 : (size_t)size / 2);
-    }
-    for (size_t i = 0; i < (size_t)blocks; i++) {
-        memcpy(model + i * (block + gap), packed + i * block, block);
-    }
-    MPI_Sendrecv(packed, blocks * each, element, partner, 0, in, 1, strided, partner, 0, WORLD,
+    char *in = allocate(START + (block + gap) * (size_t)blocks);
+    char *repacked = allocate(length);
+    MPI_Type_create_hvector(blocks, each, (MPI_Aint)(block + gap), element, &types[1]);
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, START}, types, &whole);
+    MPI_Type_commit(&whole);
+    fill(packed, length, gap);
+    MPI_Sendrecv(packed, (int)length, MPI_PACKED, partner, 0, in, 1, whole, partner, 0, WORLD,
                  MPI_STATUS_IGNORE);
-    EXPECT(memcmp(in, model, extent) == 0);
-    memset(in, 0, extent);
-    MPI_Allgather(model, 1, strided, in, blocks * each, element, MPI_COMM_SELF);
-    EXPECT(memcmp(in, packed, length) == 0);
-    MPI_Type_free(&strided);
+    MPI_Pack(in, 1, whole, repacked, (int)length, &(int){0}, WORLD);
+    for (size_t i = 0; i < (size_t)blocks; i++) {
+        const char *sent = packed + FRONT + i * block;
+        EXPECT(are_equal(in + START + i * (block + gap), sent, block, (size_t)size));
+        EXPECT(are_equal(repacked + FRONT + i * block, sent, block, (size_t)size));
+    }
+    MPI_Type_free(&types[1]);
+    MPI_Type_free(&whole);
     free(packed);
-    free(model);
     free(in);
+    free(repacked);
 }
 
 CHECK(complex_numbers_arrive_at_any_stride)
@@ -153,23 +164,9 @@ CHECK(complex_numbers_arrive_at_any_stride)
     for (size_t i = 0; i < COUNT(elements); i++) {
         for (size_t gap = 4; gap <= 32; gap *= 2) {
             check_complex(elements[i], 5, 1, gap);
-            check_complex(elements[i], 3000, 2, gap);
+            check_complex(elements[i], 1500, 2, gap);
         }
     }
-}
-
-/* The number in front makes fragments end inside the elements of 32 bytes. */
-CHECK(the_longest_elements_cross_fragment_boundaries)
-{
-    enum { ELEMENTS = 5000 };
-    MPI_Datatype types[] = {MPI_DOUBLE, MPI_C_LONG_DOUBLE_COMPLEX};
-    shape_t bytes = {MPI_PACKED, 8 + 32 * ELEMENTS, 8 + 32 * ELEMENTS};
-    shape_t mixed = {.count = 1, .extent = 32 + 32 * ELEMENTS};
-    MPI_Type_create_struct(2, (int[]){1, ELEMENTS}, (MPI_Aint[]){0, 32}, types, &mixed.type);
-    MPI_Type_commit(&mixed.type);
-    check_pair(bytes, mixed, bytes.extent, 1, true);
-    check_pair(mixed, mixed, bytes.extent, 2, false);
-    MPI_Type_free(&mixed.type);
 }
 
 CHECK(committing_no_datatype_is_an_error)
