@@ -6,6 +6,7 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define HEAP_BLOCKS 64
@@ -87,21 +88,28 @@ bool mca_common_xyz_hooks_work(void)
     return are_reported(UNMAP, CHANGES - 1);
 }
 
+/* Not sbrk(0): UCX replaces that with one that sets the break to what it has just read, and so
+ * takes away what another thread's malloc has added in between. */
+uintptr_t mca_common_xyz_heap_end(void)
+{
+    return (uintptr_t)syscall(SYS_brk, 0);
+}
+
 /* Through malloc, since moving the break ourselves would race with other threads' use of it. */
 bool mca_common_xyz_hooks_see_heap(void)
 {
     void *volatile blocks[HEAP_BLOCKS];
     size_t count = 0;
-    uintptr_t before = (uintptr_t)sbrk(0);
-    while (count < HEAP_BLOCKS && (uintptr_t)sbrk(0) == before) {
+    uintptr_t before = mca_common_xyz_heap_end();
+    while (count < HEAP_BLOCKS && mca_common_xyz_heap_end() == before) {
         blocks[count++] = malloc(64 * XYZ_KIB);
     }
-    uintptr_t grown = (uintptr_t)sbrk(0);
+    uintptr_t grown = mca_common_xyz_heap_end();
     watched = grown - 1;
     reported = false;
     while (count != 0) {
         free(blocks[--count]);
     }
     malloc_trim(0);
-    return (uintptr_t)sbrk(0) < grown && reported;
+    return mca_common_xyz_heap_end() < grown && reported;
 }

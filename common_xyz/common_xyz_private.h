@@ -71,6 +71,7 @@ bool mca_common_xyz_is_crowded(void);
 bool mca_common_xyz_hooks_see_half_of_mremap(void);
 bool mca_common_xyz_hooks_work(void);
 bool mca_common_xyz_hooks_see_heap(void); /* false also when it cannot be shown */
+uintptr_t mca_common_xyz_heap_end(void);
 
 /* common_xyz_rcache.c */
 void mca_common_xyz_rcache_open(void);

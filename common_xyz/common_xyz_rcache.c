@@ -71,7 +71,7 @@ bool mca_common_xyz_caches(void *context, const void *base)
     if (hooks == UNTRIED) {
         hooks = mca_common_xyz_hooks_work() ? TRUSTED : DISTRUSTED;
     }
-    return hooks == TRUSTED && (heap_is_watched || (uintptr_t)base >= (uintptr_t)sbrk(0));
+    return hooks == TRUSTED && (heap_is_watched || (uintptr_t)base >= mca_common_xyz_heap_end());
 }
 
 xyz_pin_t *mca_common_xyz_pin(void *context, xyz_registrar_t *registrar, void *base, size_t length,

@@ -42,6 +42,12 @@ def test_the_btl_needs_nothing_of_libmpi_inside_open_mpis_tree():
     assert needed and not [name for name in needed if re.match("ompi_|mca_pml", name)]
 
 
+@on("host")
+def test_nothing_calls_sbrk_which_ucx_makes_unsafe_among_threads():
+    needed = run("nm", "-Du", *(BUILD / "prefix/lib").rglob("*xyz*.so"))
+    assert re.search(r"\bmalloc_trim\b", needed) and not re.search(r"\bs?brk\b", needed)
+
+
 def grows_with_one_warning(check, ranks=2, count=0, **parameters):
     words = [*launcher("mtl", ranks, report="json", **parameters), "-x", "CHECKS_REQUESTS"]
     output = run(*words, CHECKS, check, env={"CHECKS_REQUESTS": count})
