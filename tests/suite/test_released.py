@@ -26,6 +26,7 @@ def shape(value):
 @on("soft", COMPONENTS)
 def test_the_first_releases_parameter_file_gives_its_reports_and_traces(component, tmp_path):
     env = {"OMPI_MCA_mca_base_param_files": RELEASED / "parameters.conf"}
+    env.update(OMPI_MCA_pml="^ucx")  # from the system's file, which that one replaces
     output = run(*launcher(component), CHECKS, "one_exchange", env=env, cwd=tmp_path)
     reports = reports_in(output)
     assert "xyz: " not in output and len(reports) == 2
