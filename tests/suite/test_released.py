@@ -4,6 +4,7 @@ import json
 import re
 
 from .harness import CHECKS, COMPONENTS, PREFIX, SOFT, TOP, launcher, on, reports_in, run
+from .test_selection import SITE_FILE
 
 RELEASED = TOP / "tests/released"
 FLAGS = "with-ompi= with-ompi-source= without-xyz-verbs enable-werror".split()
@@ -25,8 +26,7 @@ def shape(value):
 
 @on("soft", COMPONENTS)
 def test_the_first_releases_parameter_file_gives_its_reports_and_traces(component, tmp_path):
-    env = {"OMPI_MCA_mca_base_param_files": RELEASED / "parameters.conf"}
-    env.update(OMPI_MCA_pml="^ucx")  # from the system's file, which that one replaces
+    env = {"OMPI_MCA_mca_base_param_files": f"{RELEASED / 'parameters.conf'},{SITE_FILE}"}
     output = run(*launcher(component), CHECKS, "one_exchange", env=env, cwd=tmp_path)
     reports = reports_in(output)
     assert "xyz: " not in output and len(reports) == 2
