@@ -1,6 +1,7 @@
 /* The convertor mishandles complex numbers. It overruns its stack where a fragment ends inside an
  * element of more than 16 bytes, and in 5.0 it rounds a stride down to whole elements. So
- * MPI_Type_commit is replaced with one that then describes such runs as bytes.
+ * MPI_Type_commit is replaced with one that then describes such runs as bytes. A datatype that
+ * Open MPI commits for itself, as a few collectives do, does not pass through here.
  *
  * Needed by 4.1 and 5.0. Built into both components. */
 #include "common_xyz/workarounds/workarounds.h"
