@@ -45,8 +45,6 @@ def environment(extra=None):
         values.update(OMPI_MCA_plm_rsh_no_tree_spawn=1, OMPI_MCA_if_base_do_not_resolve=1)
         values.update(PRTE_MCA_plm_ssh_agent=TOP / "tests/soft/agent")
         values.update(PRTE_MCA_plm_ssh_no_tree_spawn=1)
-        if SERIES == "6.0":  # by the routing table, its tcp finds no way to this host's own address
-            values.update(OMPI_MCA_reachable="weighted")
     values.update(CHECKS_REPEATS="20" if FULL and BED == "host" else "1")
     return {key: str(value) for key, value in {**values, **(extra or {})}.items()}
 
