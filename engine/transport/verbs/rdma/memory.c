@@ -80,8 +80,8 @@ static xyz_pin_t *pin_uncached(xyz_rdma_t *rdma, size_t reserved, char *base, si
     return pin;
 }
 
-static xyz_pin_t *pin_in_cache(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
-                               unsigned access)
+static xyz_pin_t *pin_outside_reserve(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
+                                      unsigned access)
 {
     xyz_engine_t *engine = rdma->part.engine;
     if (engine->config.rendezvous == XYZ_RENDEZVOUS_COPY) {
@@ -103,7 +103,7 @@ static xyz_pin_t *pin_in_cache(xyz_rdma_t *rdma, unsigned rail, void *base, size
 xyz_pin_t *xyz_memory_pin_piece(xyz_rdma_t *rdma, unsigned rail, void *base, size_t length,
                                 unsigned access)
 {
-    xyz_pin_t *pin = pin_in_cache(rdma, rail, base, length, access);
+    xyz_pin_t *pin = pin_outside_reserve(rdma, rail, base, length, access);
     return pin != NULL || rdma->part.engine->config.rendezvous == XYZ_RENDEZVOUS_COPY
                ? pin
                : pin_uncached(rdma, 0, base, length, access);
@@ -144,8 +144,8 @@ bool xyz_memory_pin_transfer(xyz_rdma_t *rdma, xyz_transfer_t *transfer, unsigne
                              bool is_first)
 {
     if (is_first && has_room_for_whole(rdma, transfer->length)) {
-        transfer->pin = pin_in_cache(rdma, rail, transfer->local.base, transfer->length,
-                                     transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
+        transfer->pin = pin_outside_reserve(rdma, rail, transfer->local.base, transfer->length,
+                                            transfer->is_put ? 0 : XYZ_ACCESS_LOCAL_WRITE);
         rdma->region_bytes += transfer->pin != NULL ? transfer->length : 0;
     }
     return transfer->pin != NULL &&
@@ -211,10 +211,10 @@ static bool lease_from_kernel(xyz_endpoint_t *endpoint, xyz_region_t *region)
 
 static bool pin_on_rails(xyz_rdma_t *rdma, xyz_region_t *region, unsigned rails)
 {
-    region->pin = rails != 0
-                      ? pin_in_cache(rdma, (unsigned)__builtin_ctz(rails), region->buffer.base,
-                                     region->buffer.length, region->access)
-                      : NULL;
+    region->pin =
+        rails != 0 ? pin_outside_reserve(rdma, (unsigned)__builtin_ctz(rails), region->buffer.base,
+                                         region->buffer.length, region->access)
+                   : NULL;
     for (unsigned i = 0; region->pin != NULL && i < XYZ_RAILS; i++) {
         if (region->pin->rails[i] != NULL ||
             ((rails >> i & 1) && register_with(rdma, region->pin, i))) {
