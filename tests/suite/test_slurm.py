@@ -15,12 +15,8 @@ def srun(component, *words, flags="--mpi=pmix -N 2 -n 4", fails=False, **env):
     env.update(
         {f"OMPI_MCA_{component}": "xyz"} if component else {}, OMPI_MCA_mpi_yield_when_idle=1
     )
-    srun = [
-        "sh",
-        "-c",
-        'srun --quiet "$@" || exit 1',
-        "-",
-    ]  # its own status may be that of a timeout
+    # Its own status may be that of a timeout.
+    srun = ["sh", "-c", 'srun --quiet "$@" || exit 1', "-"]
     return run(*srun, *flags.split(), "env", f"LD_PRELOAD={SOFT}", *words, env=env, fails=fails)
 
 
