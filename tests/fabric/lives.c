@@ -126,6 +126,25 @@ TEST(a_goodbye_that_crosses_the_peers_is_not_waited_for)
     assert_true(xyz_engine_is_drained(world.engines[0]));
 }
 
+/* Rank 0's goodbye to the rank that has gone breaks its connection to their node. */
+TEST(no_connection_is_made_for_a_goodbye)
+{
+    cluster_open("011", "cx3", "cx3", "transports xrc");
+    post_message(0, 1, 10);
+    post_message(0, 2, 10);
+    settle();
+    pass_time(100);
+    world_kill(1);
+    world.is_computing[2] = true;
+    while (!xyz_engine_is_drained(world.engines[0])) {
+        step();
+    }
+    assert_int_equal(soft_counts(0).xrc_sends, 1);
+    world.is_computing[2] = false;
+    pass_time(100);
+    assert_true(world_peer(2, 0)->has_left);
+}
+
 TEST(xrc_goes_on_when_one_rank_of_the_node_stops_polling)
 {
     cluster_open("011", "cx3", "cx3:srq=8", "transports xrc");

@@ -183,6 +183,11 @@ static inline void xyz_path_call(const xyz_path_t *path, unsigned transport, boo
                                 .wakes = xyz_endpoint_awaits(path->endpoint)});
 }
 
+static inline bool xyz_path_has_hellos(const xyz_path_t *path)
+{
+    return path->route.rail.control_qp != 0 && path->rail->address->control_qp != 0;
+}
+
 /* `ud`, `srd` or 0. */
 static inline unsigned xyz_path_datagrams(const xyz_path_t *path)
 {

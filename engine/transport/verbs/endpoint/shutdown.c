@@ -12,19 +12,14 @@ static bool wants_answers(const xyz_endpoint_t *endpoint)
            endpoint->connection->rail->port.gid.fabric == XYZ_IWARP;
 }
 
-static bool has_hellos(xyz_endpoint_t *endpoint)
-{
-    const xyz_path_t *path = xyz_endpoint_path(endpoint);
-    return path->route.rail.control_qp != 0 && path->rail->address->control_qp != 0;
-}
-
 /* Where the lane does not take it, or is not worth a new connection. */
 static void say_goodbye_by_hello(xyz_endpoint_t *endpoint, uint64_t now, bool at_once)
 {
     if (now < endpoint->next_hello) {
         return;
     }
-    if ((at_once || endpoint->next_hello != 0) && has_hellos(endpoint)) {
+    if ((at_once || endpoint->next_hello != 0) &&
+        xyz_path_has_hellos(xyz_endpoint_path(endpoint))) {
         xyz_slots_call(&endpoint->all->slots, xyz_endpoint_path(endpoint),
                        (xyz_call_t){.is_goodbye = true});
     }
@@ -35,7 +30,7 @@ static void say_goodbye(xyz_endpoint_t *endpoint, uint64_t now)
 {
     xyz_flow_t *flow = &endpoint->flow;
     bool needs_answer = wants_answers(endpoint);
-    say_goodbye_by_hello(endpoint, now, false);
+    say_goodbye_by_hello(endpoint, now, !xyz_endpoint_has_lane(endpoint));
     if (endpoint->state == XYZ_CONNECTED && flow->said_goodbye) {
         endpoint->has_left = !needs_answer && xyz_connected_has_sent(endpoint);
     } else if (now >= endpoint->next_goodbye &&
@@ -69,7 +64,8 @@ static bool has_delivered(xyz_endpoint_t *endpoint, uint64_t now, bool *is_linge
     }
     flow->is_leaving = true;
     flow->is_plain = endpoint->watch.is_suspect = false;
-    if (!endpoint->has_left && endpoint->is_resting && has_hellos(endpoint)) {
+    if (!endpoint->has_left && endpoint->is_resting &&
+        xyz_path_has_hellos(xyz_endpoint_path(endpoint))) {
         say_goodbye_by_hello(endpoint, now, true);
     } else if (!endpoint->has_left) {
         xyz_flow_activate(flow);

@@ -210,7 +210,8 @@ static void call(xyz_endpoint_t *endpoint, uint64_t now)
     watch->has_answered = watch->is_polling = false;
 
     xyz_path_t *own = xyz_endpoint_path(endpoint);
-    bool connects = !xyz_endpoint_has_lane(endpoint) &&
+    bool leaves_by_hello = endpoint->flow.is_leaving && xyz_path_has_hellos(own);
+    bool connects = !xyz_endpoint_has_lane(endpoint) && !leaves_by_hello &&
                     !xyz_endpoint_may_take_datagrams(endpoint) &&
                     !xyz_endpoint_is_blocked(endpoint);
     call_path(own, connects ? own->plan.connected : 0, xyz_path_may_fall_back(own));
