@@ -133,7 +133,8 @@ static int send_descriptor(mca_btl_base_module_t *btl, struct mca_btl_base_endpo
     xyz_lock(peer->engine);
     bool sent = xyz_lane_try(peer, &message);
     if (XYZ_UNLIKELY(!sent)) {
-        descriptor->waiter = (xyz_waiter_t){.resume = resume};
+        static const xyz_waiter_type_t type = {.resume = resume};
+        descriptor->waiter = (xyz_waiter_t){.type = &type};
         xyz_lane_enqueue(peer, &descriptor->waiter);
     } else {
         trace_send(peer, &message);

@@ -101,7 +101,8 @@ void xyz_copy_start(xyz_transfer_t *transfer, size_t skip)
     xyz_peer_await(peer);
     peer->engine->counters.copy_bytes += transfer->length - skip;
     if (transfer->is_put) {
-        transfer->waiter = (xyz_waiter_t){.resume = resume_put};
+        static const xyz_waiter_type_t type = {.resume = resume_put};
+        transfer->waiter = (xyz_waiter_t){.type = &type};
         xyz_lane_enqueue(peer, &transfer->waiter);
     } else {
         range_t range = {transfer->id, transfer->remote.id, transfer->offset + skip,
@@ -117,8 +118,9 @@ static void on_get(xyz_peer_t *peer, unsigned kind, const void *data, size_t len
     xyz_message_head(peer, &range, sizeof(range), data, length);
     xyz_region_check(peer, range.region, range.offset, range.end - range.offset,
                      XYZ_ACCESS_REMOTE_READ);
+    static const xyz_waiter_type_t type = {.resume = resume_source, .allocated = true};
     source_t *source = xyz_alloc(peer->engine, sizeof(*source));
-    *source = (source_t){.waiter = {.resume = resume_source, .allocated = true}, .range = range};
+    *source = (source_t){.waiter.type = &type, .range = range};
     xyz_lane_enqueue(peer, &source->waiter);
 }
 

@@ -57,7 +57,7 @@ static unsigned resume_backlog(xyz_peer_t *peer)
     xyz_resume_t result = XYZ_SENT;
     while (result == XYZ_SENT && peer->backlog.first != NULL) {
         xyz_waiter_t *waiter = XYZ_OWNER(xyz_queue_pop(&peer->backlog), xyz_waiter_t, node);
-        result = waiter->resume(waiter, peer);
+        result = waiter->type->resume(waiter, peer);
         if (result == XYZ_LANE_FULL) {
             xyz_queue_push_front(&peer->backlog, &waiter->node);
         } else if (result != XYZ_SENT) {
@@ -107,8 +107,9 @@ void xyz_lane_post(xyz_peer_t *peer, unsigned kind, const void *head, size_t len
     if (xyz_lane_try(peer, &message)) {
         return;
     }
+    static const xyz_waiter_type_t type = {.resume = resume_posted, .allocated = true};
     posted_t *posted = xyz_alloc(peer->engine, sizeof(*posted) + length);
-    posted->waiter = (xyz_waiter_t){.resume = resume_posted, .allocated = true};
+    posted->waiter = (xyz_waiter_t){.type = &type};
     posted->message = message;
     posted->message.head = memcpy(posted->head, head, length);
     xyz_lane_enqueue(peer, &posted->waiter);
@@ -120,7 +121,7 @@ void xyz_lanes_discard(xyz_engine_t *engine)
         xyz_peer_t *peer = XYZ_OWNER(xyz_queue_pop(&engine->waiting_peers), xyz_peer_t, waiting);
         while (peer->backlog.first != NULL) {
             xyz_waiter_t *waiter = XYZ_OWNER(xyz_queue_pop(&peer->backlog), xyz_waiter_t, node);
-            if (waiter->allocated) {
+            if (waiter->type->allocated) {
                 free(waiter);
             }
         }

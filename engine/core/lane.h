@@ -41,12 +41,16 @@ typedef enum {
     XYZ_NEEDS_HOST, /* cannot go on in the helper thread; others may go first */
 } xyz_resume_t;
 
-/* Work that waits for room on a lane. `resume` sends with peer->send. */
-typedef struct xyz_waiter {
+/* Work that waits for room on a lane. */
+typedef struct {
     xyz_node_t node;
-    xyz_resume_t (*resume)(struct xyz_waiter *waiter, xyz_peer_t *peer);
-    bool allocated; /* to be freed if the engine ends first */
+    const struct xyz_waiter_type *type;
 } xyz_waiter_t;
+
+typedef struct xyz_waiter_type {
+    xyz_resume_t (*resume)(xyz_waiter_t *waiter, xyz_peer_t *peer); /* sends with peer->send */
+    bool allocated; /* to be freed if the engine ends first */
+} xyz_waiter_type_t;
 
 XYZ_INLINE xyz_buffer_t xyz_buffer_part(const xyz_buffer_t *buffer, size_t offset, size_t length)
 {

@@ -30,7 +30,8 @@ XYZ_INLINE void finish(xyz_peer_t *peer, xyz_receive_t *receive, xyz_status_t st
     if (XYZ_LIKELY(receive->send == 0 || status != XYZ_OK)) {
         complete(peer->engine, receive, status);
     } else {
-        receive->transfer.waiter = (xyz_waiter_t){.resume = resume_answer};
+        static const xyz_waiter_type_t type = {.resume = resume_answer};
+        receive->transfer.waiter = (xyz_waiter_t){.type = &type};
         xyz_lane_enqueue(peer, &receive->transfer.waiter);
     }
 }
@@ -75,8 +76,8 @@ XYZ_INLINE xyz_receive_t *take_posted(xyz_peer_t *peer, xyz_envelope_t envelope)
 static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void *data,
                           size_t length)
 {
-    xyz_receive_t *receive = state->receive;
-    xyz_arrival_t *arrival = state->arrival;
+    xyz_receive_t *receive = state->is_stored ? NULL : state->coming;
+    xyz_arrival_t *arrival = state->is_stored ? state->coming : NULL;
     if (receive == NULL && arrival == NULL) {
         xyz_peer_fail_packet(peer, "a fragment of no message");
     }
@@ -91,8 +92,7 @@ static void take_fragment(xyz_peer_t *peer, xyz_tagged_peer_t *state, const void
     }
     state->received += length;
     if (length == left) {
-        state->receive = NULL;
-        state->arrival = NULL;
+        state->coming = NULL;
         if (receive != NULL) {
             finish(peer, receive, XYZ_OK);
         } else if (XYZ_UNLIKELY(arrival->is_dropped)) {
@@ -113,16 +113,15 @@ static void begin_eager(xyz_peer_t *peer, const xyz_eager_head_t *head, const vo
                         size_t length)
 {
     xyz_tagged_peer_t *state = xyz_tagged_peer(peer);
-    if (XYZ_UNLIKELY(xyz_head_length(head) > XYZ_EAGER_MAX || state->receive != NULL ||
-                     state->arrival != NULL)) {
+    if (XYZ_UNLIKELY(xyz_head_length(head) > XYZ_EAGER_MAX || state->coming != NULL)) {
         xyz_peer_fail_packet(peer, "an eager message that is too long, or inside another");
     }
     xyz_receive_t *receive = take_posted(peer, xyz_head_envelope(head));
     if (receive != NULL) {
         assign(receive, xyz_head_envelope(head), xyz_head_length(head), head->send);
     }
-    state->receive = receive;
-    state->arrival = receive == NULL ? xyz_store_add(peer, head) : NULL;
+    state->is_stored = receive == NULL;
+    state->coming = state->is_stored ? (void *)xyz_store_add(peer, head) : receive;
     state->received = 0;
     take_fragment(peer, state, data, length);
     owe_credit(peer, state, xyz_head_length(head));
@@ -287,11 +286,11 @@ void xyz_tagged_receive_arrival(xyz_receive_t *receive, xyz_arrival_t *arrival)
     }
     if (arrival->form == XYZ_ARRIVAL_RTS) {
         xyz_tagged_fetch(receive, arrival);
-    } else if (state->arrival == arrival) { /* its other fragments go straight to the receive */
+    } else if (state->coming == arrival) { /* its other fragments go straight to the receive */
         assign_arrival(receive, arrival);
         xyz_buffer_store(peer, &receive->buffer, 0, arrival->data, state->received);
-        state->arrival = NULL;
-        state->receive = receive;
+        state->is_stored = false;
+        state->coming = receive;
         if (XYZ_UNLIKELY(peer->has_ended)) {
             xyz_tagged_end_receive(peer);
         }
@@ -331,8 +330,8 @@ bool xyz_tagged_cancel_receive(xyz_engine_t *engine, xyz_receive_t *receive)
 void xyz_tagged_end_receive(xyz_peer_t *peer)
 {
     xyz_tagged_peer_t *state = xyz_tagged_state(peer);
-    if (state->receive != NULL) {
-        finish(peer, state->receive, XYZ_PEER_ENDED);
-        state->receive = NULL;
+    if (state->coming != NULL && !state->is_stored) {
+        finish(peer, state->coming, XYZ_PEER_ENDED);
+        state->coming = NULL;
     }
 }

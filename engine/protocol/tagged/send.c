@@ -145,8 +145,9 @@ static void push_sends(xyz_peer_t *peer)
         xyz_peer_answered(peer);
     }
     if (!state->is_enqueued && state->sends.first != NULL) {
+        static const xyz_waiter_type_t type = {.resume = resume_sends};
         state->is_enqueued = true;
-        state->waiter.resume = resume_sends;
+        state->waiter.type = &type;
         xyz_lane_enqueue(peer, &state->waiter);
     }
 }

@@ -95,11 +95,12 @@ typedef struct xyz_tagged_peer {
     /* As a receiver. */
     uint32_t owed;
     bool told_full;
-    uint16_t received;      /* of the eager message whose fragments are coming */
-    xyz_receive_t *receive; /* it goes to one of these two */
-    xyz_arrival_t *arrival;
+    bool is_stored;    /* the eager message whose fragments are coming has no receive yet */
+    uint16_t received; /* of that message */
+    void *coming;      /* its xyz_receive_t, or its xyz_arrival_t if it is stored; or NULL */
 } xyz_tagged_peer_t;
 
+_Static_assert(sizeof(xyz_tagged_peer_t) <= 56, "a byte more costs 16 in malloc");
 _Static_assert(XYZ_EAGER_MAX - 1 <= UINT16_MAX, "a part of an eager message must fit `received`");
 
 /* What the store keeps of a message whose payload is still with its sender. */

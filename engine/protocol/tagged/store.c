@@ -141,7 +141,7 @@ void xyz_store_drop(xyz_arrival_t *arrival)
 {
     if (arrival->form == XYZ_ARRIVAL_PULLED) {
         xyz_pull_hand_over(arrival, NULL);
-    } else if (xyz_tagged_peer(arrival->peer)->arrival == arrival) {
+    } else if (xyz_tagged_peer(arrival->peer)->coming == arrival) {
         arrival->is_dropped = true;
     } else {
         if (arrival->send != 0) {

@@ -123,8 +123,9 @@ static xyz_resume_t resume_giving_back(xyz_waiter_t *waiter, xyz_peer_t *peer)
 void xyz_shm_on_ring_recall(xyz_peer_t *peer, unsigned kind, const void *data, size_t length)
 {
     (void)kind, (void)data, (void)length;
+    static const xyz_waiter_type_t type = {.resume = resume_giving_back, .allocated = true};
     xyz_waiter_t *waiter = xyz_alloc(peer->engine, sizeof(*waiter));
-    *waiter = (xyz_waiter_t){.resume = resume_giving_back, .allocated = true};
+    *waiter = (xyz_waiter_t){.type = &type};
     xyz_lane_enqueue(peer, waiter);
 }
 

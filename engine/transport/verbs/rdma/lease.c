@@ -80,9 +80,9 @@ void xyz_lease_on_request(xyz_peer_t *peer, unsigned kind, const void *data, siz
     (void)kind;
     xyz_key_request_t request;
     xyz_message_head(peer, &request, sizeof(request), data, length);
+    static const xyz_waiter_type_t type = {.resume = resume_answer, .allocated = true};
     answer_t *answer = xyz_alloc(peer->engine, sizeof(*answer));
-    *answer =
-        (answer_t){.waiter = {.resume = resume_answer, .allocated = true}, .request = request};
+    *answer = (answer_t){.waiter.type = &type, .request = request};
     xyz_lane_enqueue(peer, &answer->waiter);
 }
 

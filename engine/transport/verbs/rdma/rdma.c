@@ -232,17 +232,19 @@ static void piece_finished(xyz_posted_rdma_t *posted, bool has_moved);
 
 static void start_piece(xyz_endpoint_t *endpoint, xyz_transfer_t *transfer)
 {
+    static const xyz_waiter_type_t by_connection = {.resume = post_piece, .allocated = true};
+    static const xyz_waiter_type_t by_srd = {.resume = post_by_srd, .allocated = true};
+    static const xyz_waiter_type_t by_kernel = {.resume = post_to_kernel, .allocated = true};
     xyz_engine_t *engine = endpoint->flow.peer->engine;
     piece_t *piece = xyz_alloc(engine, sizeof(*piece));
-    *piece = (piece_t){
-        .waiter = {.resume = transfer->by_kernel ? post_to_kernel : post_piece, .allocated = true},
-        .posted.finished = piece_finished,
-        .transfer = transfer,
-        .endpoint = endpoint,
-        .offset = transfer->issued};
+    *piece = (piece_t){.waiter.type = transfer->by_kernel ? &by_kernel : &by_connection,
+                       .posted.finished = piece_finished,
+                       .transfer = transfer,
+                       .endpoint = endpoint,
+                       .offset = transfer->issued};
     bool can_move = plan_piece(piece);
     if (piece->path != NULL && piece->path->plan.connected == 0) {
-        piece->waiter.resume = post_by_srd;
+        piece->waiter.type = &by_srd;
     }
     transfer->issued += piece->length;
     endpoint->piece_bytes += piece->length;
