@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import tempfile
 
 import pytest
 from suite import harness
@@ -21,6 +22,15 @@ def pytest_configure(config):
     harness.BED = config.option.bed
     harness.FULL = config.option.full
     harness.OMPI_BUILDS = config.option.ompi_builds
+
+
+@pytest.fixture
+def tcp_between_nodes(monkeypatch):
+    """Open MPI 6's tcp refuses a peer's address that its own node has too."""
+    with tempfile.TemporaryDirectory() as folder:
+        if harness.SERIES not in ("4.1", "5.0"):
+            monkeypatch.setenv("SOFT_APART", folder)
+        yield
 
 
 def cases(node):

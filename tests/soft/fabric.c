@@ -152,11 +152,13 @@ void unnumber(numbers_t *numbers, uint32_t which)
     numbers->lowest_free = which < numbers->lowest_free ? which : numbers->lowest_free;
 }
 
+/* An abstract name leaves no file behind, but does not reach into another network namespace. */
 static struct sockaddr_un bell_name(uint64_t bell)
 {
+    const char *folder = getenv("SOFT_APART");
     struct sockaddr_un name = {.sun_family = AF_UNIX};
-    snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "soft-%" PRIx64 "-%" PRIx64,
-             FABRIC->label, bell);
+    snprintf(name.sun_path + (folder == NULL), sizeof(name.sun_path) - 1,
+             "%s/soft-%" PRIx64 "-%" PRIx64, folder != NULL ? folder : "", FABRIC->label, bell);
     return name;
 }
 

@@ -26,6 +26,7 @@ LAUNCHER_RACE = re.compile(r"\[\S+\] plm:[rs]sh: Warning: setpgid\S+ failed in p
 
 # on(beds, *axes, when=True) runs a test in those beds, with each combination of the axes' values.
 on = pytest.mark.on
+uses_tcp = pytest.mark.usefixtures("tcp_between_nodes")
 latest = threading.local()
 
 
@@ -39,7 +40,8 @@ def environment(extra=None):
     values = dict(item.split("=", 1) for item in text.split("\0") if item)
     values.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     if BED not in ("guest", "two-guests") and not BED.startswith("kernel"):
-        values.update(OMPI_MCA_btl_tcp_if_include="lo")  # Open MPI starts tcp beside the MTL
+        # Open MPI starts tcp beside the MTL.
+        values.update(OMPI_MCA_btl_tcp_if_include="own" if "SOFT_APART" in values else "lo")
     if BED == "soft":
         values.update(OMPI_MCA_plm_rsh_agent=TOP / "tests/soft/agent")
         values.update(OMPI_MCA_plm_rsh_no_tree_spawn=1, OMPI_MCA_if_base_do_not_resolve=1)

@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from .harness import FULL, SOFT, TOP, run, on
+from .harness import FULL, SOFT, TOP, run, on, uses_tcp
 
 SCRIPT = TOP / "scripts/check-cards"
 
@@ -22,6 +22,7 @@ def on_soft(cards, **options):
 
 
 @on("soft", when=FULL)
+@uses_tcp
 def test_an_owner_of_cards_gets_a_report_on_each_transport_that_they_have():
     text = on_soft({"SOFT_CARDS": "e810"})
     passed = re.findall(r"^ok every byte over (\w+)/xyz on (\S+)", text, re.MULTILINE)

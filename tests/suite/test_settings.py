@@ -2,7 +2,7 @@
 
 import tempfile
 
-from .harness import BUILD, CHECKS, COMPONENTS, SOFT, checks, launcher, reports_in, run
+from .harness import BUILD, CHECKS, COMPONENTS, SOFT, checks, launcher, reports_in, run, uses_tcp
 from .harness import on, the_one_message
 from .test_info import INFO, survey
 from .test_selection import with_file
@@ -26,6 +26,7 @@ def on_two_nodes(component, selection="xyz", env=None, fails=False, **parameters
         ("mtl", "xyz", "if_include", "all_0,192.0.2.0/24", '"192.0.2.0/24"'),
     ],
 )
+@uses_tcp
 def test_an_entry_that_matches_no_port_gets_one_warning(case):
     component, selection, name, value, entry = case
     output = on_two_nodes(component, selection, {"SOFT_CARDS": "all,all"}, **{name: value})

@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from .harness import BUILD, CHECKS, FULL, SERIES, TOP, launcher, reports_in, run, on
+from .harness import BUILD, CHECKS, FULL, SERIES, TOP, launcher, reports_in, run, on, uses_tcp
 from .harness import the_one_message
 from .test_install import fresh_source, sourcing
 from .test_network import STREAM
@@ -23,6 +23,7 @@ def on_four_nodes(env, fails=False, component=None, **parameters):
 
 
 @on("soft")
+@uses_tcp
 def test_nodes_with_no_port_are_left_to_tcp_with_one_warning():
     output = on_four_nodes(SOME_PORTLESS)
     assert "passed" in output
@@ -31,12 +32,14 @@ def test_nodes_with_no_port_are_left_to_tcp_with_one_warning():
 
 
 @on("soft")
+@uses_tcp
 def test_a_cluster_with_no_port_at_all_is_left_to_tcp_in_silence():
     output = on_four_nodes({"SOFT_CARDS": "all:down=1"})
     assert "passed" in output and "xyz: " not in output
 
 
 @on("soft")
+@uses_tcp
 def test_a_site_may_stop_jobs_that_would_use_tcp():
     output = on_four_nodes(SOME_PORTLESS, True, fallback="stop")
     assert "fallback is stop" in the_one_message(output) and "passed" not in output
@@ -45,6 +48,7 @@ def test_a_site_may_stop_jobs_that_would_use_tcp():
 
 
 @on("soft")
+@uses_tcp
 def test_the_mtl_says_at_start_up_what_to_use_instead():
     words = [*launcher("mtl", 8, 4), CHECKS]  # which sends nothing
     advice = re.search('"(--mca .*)"', the_one_message(run(*words, env=SOME_PORTLESS, fails=True)))
