@@ -25,8 +25,9 @@ def failure_of(case, component, **parameters):
         words = launcher(component, case.ranks, report="json", **parameters)
         words += ["--mca", "mpi_yield_when_idle", 1] * (harness.BED != "soft")
         words += ["--mca", "odls_base_sigkill_timeout", 0]
-        words += ["--mca", "orte_leave_session_attached", 1]  # Linux yields only within a session
-        words += ["--mca", "orte_tmpdir_base", folder] * OLD  # launchers race to make a common one
+        words += ["--leave-session-attached"]  # Linux yields only within a session
+        # Launchers race to make a common folder, and trip over one that a killed launcher left.
+        words += ["--mca", "orte_tmpdir_base", folder] if OLD else ["--tmpdir", folder]
         try:
             output = run(*words, *case.command, cwd=folder, seconds=case.seconds, env=QUICK_START)
             assert case.has_passed(output, folder) and reports_in(output), "it does not pass"
