@@ -77,6 +77,13 @@ def pytest_runtest_makereport():
         report.longrepr.addsection("the last command", harness.last_output())
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_logreport(report):
+    """A bed's end may be an hour away."""
+    if report.failed and harness.FULL:
+        print(f"\n{report.longreprtext}", flush=True)
+
+
 def pytest_sessionfinish(session):
     """A word that one of several beds has no test for is no failure."""
     if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.option.keyword:
