@@ -151,7 +151,7 @@ def test_the_source_builds_against_glibc_2_28(tmp_path):
         seconds=900,
     )
     needed = run("nm", "-Duj", BUILD / "sanitized/old-glibc/all.so").split()
-    others = r".*@GLIBC_|(ompi|opal|mca|MPI|hwloc|_?ibv|rdma)_|__(popcount|sync_|cpu_)"
+    others = r".*@GLIBC_|(ompi|opal|mca|P?MPI|hwloc|_?ibv|rdma)_|__(popcount|sync_|cpu_)"
     assert (
         "memcpy@GLIBC_2.14" in needed
         and [name for name in needed if not re.match(others, name)] == []
