@@ -153,6 +153,35 @@ static void a_ping_pong_needs_no_lone_acknowledgement(void **unused)
     assert_int_equal(lanes[0][1].posts + lanes[1][0].posts, 1000);
 }
 
+/* Fills the window, and then only the peer's timer answers. */
+static void stall_until_the_idle_acknowledgement(void)
+{
+    while (send_bytes(0, 1, 8)) {
+    }
+    pass_ticks(0, 1);
+    deliver(0, 1, 1);
+    while (lanes[1][0].wire.first != NULL) {
+        free(xyz_queue_pop(&lanes[1][0].wire));
+    }
+    lanes[1][0].flow.ack_now = true;
+    pass_ticks(1, 1);
+    deliver(1, 0, 1);
+    assert_int_equal(xyz_flow_unacked(&lanes[0][1].flow), 0);
+}
+
+static void a_wait_for_the_timer_counts_only_if_a_send_still_waits(void **unused)
+{
+    (void)unused;
+    stall_until_the_idle_acknowledgement();
+    assert_int_equal(world.engines[0]->counters.ack_waits, 0);
+
+    xyz_node_t waiter;
+    xyz_queue_push(&world_peer(0, 1)->backlog, &waiter);
+    stall_until_the_idle_acknowledgement();
+    xyz_queue_pop(&world_peer(0, 1)->backlog);
+    assert_int_equal(world.engines[0]->counters.ack_waits, 1);
+}
+
 static void a_stream_is_acknowledged_once_in_half_a_window(void **unused)
 {
     (void)unused;
@@ -342,6 +371,7 @@ int main(void)
         TEST(a_ping_pong_needs_no_lone_acknowledgement),
         TEST(a_stream_is_acknowledged_once_in_half_a_window),
         TEST(an_idle_lane_is_acknowledged_once),
+        TEST(a_wait_for_the_timer_counts_only_if_a_send_still_waits),
         TEST(long_and_doubled_packets_make_whole_messages_once),
         TEST(a_packet_beyond_the_window_ends_the_job),
         TEST(rewinding_resends_what_was_lost_and_doubles_nothing),

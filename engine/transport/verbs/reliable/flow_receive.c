@@ -95,14 +95,15 @@ XYZ_RARE static void take_goodbye(xyz_flow_t *flow, const xyz_packet_t *packet)
     }
 }
 
-/* While packets are still on their way, the sender is waiting for them and not for a timer. */
+/* While packets are still on their way, the sender is waiting for them and not for a timer. The
+ * fast paths do not clear `refusals`, so only the backlog tells that a send still waits. */
 void xyz_flow_take_ack(xyz_flow_t *flow, const xyz_packet_t *packet)
 {
     bool was_stalled = flow->is_stalled && xyz_flow_is_blocked(flow);
     xyz_flow_acknowledged(flow, packet->ack);
     if (XYZ_UNLIKELY(was_stalled) && !xyz_flow_is_blocked(flow) &&
         !(packet->flags & XYZ_PACKET_DATA) && packet->kind == XYZ_ACK_IDLE &&
-        xyz_kept_of(flow->kept.first) == flow->unposted) {
+        xyz_kept_of(flow->kept.first) == flow->unposted && flow->peer->backlog.first != NULL) {
         flow->flows->engine->counters.ack_waits++;
     }
 }
