@@ -160,9 +160,7 @@ static void stall_until_the_idle_acknowledgement(void)
     }
     pass_ticks(0, 1);
     deliver(0, 1, 1);
-    while (lanes[1][0].wire.first != NULL) {
-        free(xyz_queue_pop(&lanes[1][0].wire));
-    }
+    deliver(1, 0, 0); /* its prompt answers are lost */
     lanes[1][0].flow.ack_now = true;
     pass_ticks(1, 1);
     deliver(1, 0, 1);
