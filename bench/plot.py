@@ -45,7 +45,9 @@ def panels(title: str, across: str, curves: Mapping[str, Mapping[str, Curve]], p
     ):
         for label, (xs, ys) in lines.items():
             axes.loglog(xs, ys, marker=".", label=label)
-        axes.set(title=name, xlabel=across)
+        low, high = axes.get_ylim()
+        margin = max(10 * low / high, 1) ** 0.5  # on less than a decade, noise looks like a trend
+        axes.set(title=name, xlabel=across, ylim=(low / margin, high * margin))
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
     figure.savefig(path, metadata={"Date": None})
