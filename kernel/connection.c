@@ -150,11 +150,13 @@ static struct rv_connection *rv_connection_create(struct rv_job *job)
 	return connection;
 }
 
+/*
+ * After refusing a request, leave the hang-up to the peer that made it: ours
+ * could overtake the refusal, and the peer would not learn the cause.
+ */
 static void rv_qp_event(struct ib_event *event, void *connection)
 {
-	if (event->event == IB_EVENT_QP_FATAL ||
-	    event->event == IB_EVENT_QP_REQ_ERR ||
-	    event->event == IB_EVENT_QP_ACCESS_ERR)
+	if (event->event == IB_EVENT_QP_FATAL)
 		rv_connection_fail(connection, -ECONNRESET);
 }
 

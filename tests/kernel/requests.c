@@ -197,8 +197,14 @@ static void a_job_cannot_reach_anothers_memory(void **unused)
     (void)unused;
     assert_int_equal(lend(owner->memory, SIZE, XYZ_RV_READ), 0);
     struct xyz_rv_transfer request = transfer_of(XYZ_RV_READ, SIZE);
-    request.peer = origin->node; /* the right address and memory key, but through its own job */
-    assert_true(run(request) == EACCES && origin->memory[0] == 'a');
+    request.peer = origin->node;    /* the right address and memory key, but through its own job */
+    for (int i = 0; i < 100; i++) { /* each time, the refusal could lose a race with a hang-up */
+        request.seen = origin->seen;
+        int error = run(request);
+        assert_int_equal(origin->memory[0], 'a');
+        assert_int_equal(error, EACCES);
+    }
+    assert_in_range(total("connections"), 0, 50); /* both ends of each must go */
 }
 
 static void a_stale_handle_is_refused(void **unused)
