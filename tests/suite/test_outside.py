@@ -28,7 +28,7 @@ def failure_of(case, component, **parameters):
         words += ["--leave-session-attached"]  # Linux yields only within a session
         # Launchers race to make a common folder, and trip over one that a killed launcher left.
         words += ["--mca", "orte_tmpdir_base", folder] * OLD
-        env = QUICK_START if OLD else {**QUICK_START, "TMPDIR": name}  # 5.0 ignores --tmpdir
+        env = QUICK_START if OLD else {**QUICK_START, "TMPDIR": name}  # --tmpdir has no effect
         try:
             output = run(*words, *case.command, cwd=folder, seconds=case.seconds, env=env)
             assert case.has_passed(output, folder) and reports_in(output), "it does not pass"
