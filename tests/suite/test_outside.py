@@ -27,8 +27,7 @@ def failure_of(case, component, **parameters):
         words += ["--mca", "odls_base_sigkill_timeout", 0]
         words += ["--leave-session-attached"]  # Linux yields only within a session
         # Launchers race to make a common folder, and trip over one that a killed launcher left.
-        words += ["--mca", "orte_tmpdir_base", folder] * OLD
-        env = QUICK_START if OLD else {**QUICK_START, "TMPDIR": name}  # --tmpdir has no effect
+        env = {**QUICK_START, "TMPDIR": name}  # 5.0 and 6.0 ignore --tmpdir for that folder
         try:
             output = run(*words, *case.command, cwd=folder, seconds=case.seconds, env=env)
             assert case.has_passed(output, folder) and reports_in(output), "it does not pass"
