@@ -89,7 +89,7 @@ def scalapack():
         Case(
             f"scalapack/{path.name}",
             4,
-            [*ALONE, path],
+            [*ALONE, "OPENBLAS_CORETYPE=Haswell", path],  # 0.3.21's AVX-512 scasum adds wrongly
             scalapack_has_passed,
             copy_inputs,
             LONG_SECONDS,
