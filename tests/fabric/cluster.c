@@ -56,15 +56,19 @@ void pace_clock(void)
     is_clock_paced = true;
 }
 
-/* Never past the real time, to which it returns in the end. */
+/* Never past the real time, to which it returns in the end. The card keeps this pace too: on a busy
+ * machine its thread would leave a send waiting for several ticks. */
 static void advance_paced_clock(void)
 {
     enum { SECOND = 1000000000, STEP = 20000 };
     struct timespec real;
     syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &real);
-    uint64_t next = xyz_min(stopped_at.tv_sec * SECOND + stopped_at.tv_nsec + STEP,
-                            real.tv_sec * SECOND + real.tv_nsec);
+    uint64_t last = stopped_at.tv_sec * SECOND + stopped_at.tv_nsec;
+    uint64_t next = xyz_min(last + STEP, real.tv_sec * SECOND + real.tv_nsec);
     stopped_at = (struct timespec){(time_t)(next / SECOND), (long)(next % SECOND)};
+    if (next / SOFT_RETRY_NANOSECONDS != last / SOFT_RETRY_NANOSECONDS) {
+        soft_retry();
+    }
 }
 
 uint64_t first_seed(void)

@@ -31,6 +31,10 @@ void soft_set_cards(unsigned node, const char *cards);
 void soft_set_link(unsigned node, unsigned card, bool up);
 /* Makes the change that a port's event stands for, and tells all who have the card open. */
 void soft_port_event(unsigned node, unsigned card, int event);
+/* Tries the sends that wait once more, as the card's thread does at this interval when it has a
+ * CPU. False if none is left. */
+#define SOFT_RETRY_NANOSECONDS 200000
+bool soft_retry(void);
 /* Commands wait until this is false again. */
 void soft_stall_firmware(bool stalls);
 /* As when other jobs have taken all of the node's queue pairs. */

@@ -6,7 +6,6 @@
 #include <signal.h>
 #include <stdio.h>
 
-#define RETRY_NANOSECONDS 200000
 #define SRD_LATE_PERCENT 10
 
 soft_faults_t faults;
@@ -156,7 +155,7 @@ static void run(qp_t *qp)
     }
 }
 
-static bool run_waiting(void)
+bool soft_retry(void)
 {
     LOCKED;
     for (qp_t **link = &waiting; *link != NULL;) {
@@ -180,10 +179,10 @@ static void *be_the_card(void *unused)
     for (;;) {
         sem_wait(&work);
         do {
-            usleep(RETRY_NANOSECONDS / 1000);
+            usleep(SOFT_RETRY_NANOSECONDS / 1000);
             while (sem_trywait(&work) == 0) {
             }
-        } while (run_waiting());
+        } while (soft_retry());
     }
     return unused;
 }
