@@ -7,7 +7,7 @@
 #include "engine/base/version.h"
 
 /* Not symmetric in its bytes, so that a peer of the other byte order is refused too. */
-#define XYZ_WIRE_VERSION 10U
+#define XYZ_WIRE_VERSION 11U
 
 #define XYZ_EAGER_MAX (64 * XYZ_KIB)
 #define XYZ_MESSAGE_MAX (XYZ_EAGER_MAX + 256) /* head and body; every lane carries this much */

@@ -172,6 +172,27 @@ TEST(traffic_moves_to_another_rail_and_waits_for_both)
     }
 }
 
+/* Each of the seven peers' probes still arrives there, and each answer waits a second for ARP. */
+TEST(a_rail_that_only_receives_holds_up_no_other)
+{
+    const char *cards = "all,all:net=1:subnet=1";
+    cluster_open("01234567", cards, cards, "transports ud;path_timeout 6");
+    for (int round = 0; round < 3; round++) {
+        if (round == 1) {
+            pass_time(100);
+            usleep(1100000); /* with no probes, so that address handles must be made anew */
+            soft_mute_card(0, 0);
+        }
+        for (unsigned rank = 1; rank < 8; rank++) {
+            post_message(rank, 0, 100);
+            if (round == 2) {
+                post_message(0, rank, 100);
+            }
+        }
+        settle();
+    }
+}
+
 TEST(with_no_path_left_the_job_ends_naming_both_ports)
 {
     cluster_open("01", "all,all", "bnxt,bnxt", "path_timeout 1");

@@ -256,6 +256,12 @@ void soft_set_link(unsigned node, unsigned card, bool up)
     FABRIC->cards[node][card]->down = !up;
 }
 
+void soft_mute_card(unsigned node, unsigned card)
+{
+    LOCKED;
+    FABRIC->cards[node][card]->mute = true;
+}
+
 void soft_port_event(unsigned node, unsigned card, int event)
 {
     LOCKED;
@@ -328,7 +334,7 @@ card_t *path_end(const card_t *card, const struct ibv_ah_attr *path)
     unsigned which = path_station(card, path) - 1;
     card_t *end = which < NODES * CARDS ? FABRIC->cards[which / CARDS][which % CARDS] : NULL;
     struct ibv_gid_entry there;
-    if (end == NULL || end->down || card->down || end->net != card->net ||
+    if (end == NULL || end->down || card->down || card->mute || end->net != card->net ||
         end->infiniband != card->infiniband || end->efa != card->efa || end->new_lid != 0 ||
         (end->needs_grh && !path->is_global)) {
         return NULL;

@@ -29,6 +29,9 @@ bool soft_release_write(void);
 /* Gives a node new cards, as SOFT_CARDS would, and clears its counts. None may be open. */
 void soft_set_cards(unsigned node, const char *cards);
 void soft_set_link(unsigned node, unsigned card, bool up);
+/* From now on, all that the card sends is lost, though it still receives. So ARP gets no reply, and
+ * an address handle is refused after a second, as by Linux. */
+void soft_mute_card(unsigned node, unsigned card);
 /* Makes the change that a port's event stands for, and tells all who have the card open. */
 void soft_port_event(unsigned node, unsigned card, int event);
 /* Tries the sends that wait once more, as the card's thread does at this interval when it has a

@@ -294,8 +294,18 @@ static void count_ah(const ah_t *ah, unsigned change)
     }
 }
 
+static bool is_mute(const card_t *card)
+{
+    LOCKED;
+    return card->mute;
+}
+
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
+    if (is_mute(card_of(pd->context))) {
+        sleep(1);
+        return refuse(ETIMEDOUT);
+    }
     LOCKED;
     if (!path_is_valid(card_of(pd->context), attr)) {
         return refuse(EINVAL);

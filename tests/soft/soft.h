@@ -42,6 +42,7 @@ typedef struct {
     unsigned needs_relaxed, needs_grh, ignores_inline, hides_message;
     unsigned efa, srd_reads, srd_writes;
     unsigned multicast, deaf; /* the second: its switch passes no multicast */
+    unsigned mute;            /* see soft_mute_card */
     unsigned new_lid;         /* added by the subnet manager */
     unsigned live_ahs, live_keys, live_srqs;
     struct context *contexts;

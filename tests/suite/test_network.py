@@ -162,6 +162,16 @@ def test_a_job_survives_losing_rails(component, how, which):
     ) > (0 if lost else 15)
 
 
+@on("two-guests", when=LONG)
+def test_a_job_survives_losing_a_rail_and_its_neighbour_on_one_side():
+    """The peer keeps its ARP entry, so its probes go on arriving. Each answer waits for ARP."""
+    keep = "echo 600 >/proc/sys/net/ipv4/neigh/rail1/delay_first_probe_time; "
+    action = cut("loss", "rail1") + "; ip neighbour flush dev rail1"
+    with fabric(RAILS + keep):
+        reports = on_two_rails("mtl", STREAM, CHECKS_ACTION=action)
+    assert sum(report["broken_connections"] for report in reports) > 0
+
+
 @on("two-guests", CUTS, when=LONG)
 def test_with_no_path_left_the_job_ends_with_one_message(how):
     words = [*launcher("btl", path_timeout=6), "-x", "CHECKS_ACTION", CHECKS, STREAM]

@@ -1,69 +1,16 @@
 /* Sending and receiving hellos. Nothing is kept of a peer that is only probed or answered. */
 #include "engine/transport/verbs/connect/control.h"
 
-#include "engine/base/system.h"
-
-#include <errno.h>
-
-#define SLOW_MILLISECONDS 200
-#define REST_FACTOR 4
-#define FRESH_MILLISECONDS 1000 /* an address handle is made anew after that */
-#define ROOM_MILLISECONDS 2
-
 _Static_assert(sizeof(xyz_hello_t) <= XYZ_CONTROL_SIZE, "a hello must fit");
-
-/* Looking for a neighbour that is not there holds this thread up for a second. */
-bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route)
-{
-    const xyz_hellos_t *hellos = service->hellos;
-    return xyz_milliseconds() < hellos->slow[route->here].until &&
-           (!hellos->slow[route->here].has_heard ||
-            memcmp(hellos->slow[route->here].to.bytes, route->gid.bytes,
-                   sizeof(route->gid.bytes)) == 0);
-}
-
-/* False unless trying again may help. */
-static bool find_neighbour(xyz_service_t *service, xyz_ud_qp_t *ud, const xyz_route_t *route,
-                           xyz_destination_t *destination)
-{
-    uint64_t before = xyz_milliseconds();
-    while (!xyz_ud_qp_reserve_ah(ud)) {
-        if (xyz_milliseconds() - before > ROOM_MILLISECONDS) {
-            return false;
-        }
-    }
-    struct ibv_ah *handle = xyz_route_ah(service->network, route);
-    bool may_work = xyz_ahs_fill(&ud->ahs, destination, handle, errno, ud->completed);
-    uint64_t spent = xyz_milliseconds() - before;
-    if (handle == NULL && spent >= SLOW_MILLISECONDS) {
-        service->hellos->slow[route->here].to = route->gid;
-        service->hellos->slow[route->here].until = before + (1 + REST_FACTOR) * spent;
-    }
-    return may_work;
-}
-
-static xyz_ah_t *ah_for(xyz_service_t *service, xyz_ud_qp_t *ud, const xyz_route_t *route)
-{
-    xyz_destination_t *destination = xyz_ahs_destination(&ud->ahs, route);
-    if (destination == NULL) {
-        service->is_out_of_memory = true;
-        return NULL;
-    }
-    if (destination->ah != NULL &&
-        xyz_milliseconds() - destination->ah->made_at > FRESH_MILLISECONDS) {
-        xyz_destination_refresh(destination);
-    }
-    while (destination->ah == NULL && find_neighbour(service, ud, route, destination)) {
-    }
-    return destination->ah;
-}
 
 void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hello_t hello)
 {
     xyz_network_t *network = service->network;
     xyz_rail_t *rail = xyz_route_rail(network, route);
     xyz_ud_qp_t *ud = &rail->control;
-    xyz_ah_t *ah = xyz_ud_qp_room(ud) != 0 ? ah_for(service, ud, route) : NULL;
+    xyz_ah_t *ah = xyz_ud_qp_room(ud) != 0
+                       ? xyz_neighbour_ah(service, route, hello.flags & XYZ_HELLO_ANSWERS)
+                       : NULL;
     if (ah != NULL) {
         hello.key = route->key;
         hello.route = (xyz_route_t){network->name,  network->address->key,
@@ -114,7 +61,6 @@ bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *
 {
     struct ibv_wc completion;
     while (next_completion(service, rail, &completion)) {
-
         xyz_receive_buffer_t *buffer = xyz_receive_buffer_of(completion.wr_id);
         size_t length = 0;
         const void *data = buffer != NULL
@@ -126,14 +72,11 @@ bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *
         if (buffer != NULL) {
             xyz_ud_qp_repost(&rail->control, buffer);
         }
-        if (data != NULL && length == sizeof(*hello) && is_for_us(rail, hello)) {
-            service->hellos->slow[hello->route.here].has_heard = true;
-            if (xyz_control_is_slow(service, &hello->route)) {
-                service->hellos->slow[hello->route.here].until = 0;
-            }
+        if (data == NULL || length != sizeof(*hello) || !is_for_us(rail, hello)) {
+            service->dropped += data != NULL;
+        } else if (xyz_neighbour_heard(service, hello)) {
             return true;
         }
-        service->dropped += data != NULL;
     }
     return false;
 }

@@ -10,9 +10,10 @@ enum {
     XYZ_HELLO_ASKS = 1 << 0, /* please answer */
     XYZ_HELLO_ANSWERS = 1 << 1,
     XYZ_HELLO_READY = 1 << 2,    /* the sender's queue pair can receive */
-    XYZ_HELLO_OPTIONAL = 1 << 3, /* these three are as in xyz_call_t */
+    XYZ_HELLO_OPTIONAL = 1 << 3, /* these four are as in xyz_call_t */
     XYZ_HELLO_WAKES = 1 << 4,
     XYZ_HELLO_GOODBYE = 1 << 5,
+    XYZ_HELLO_HAS_OTHERS = 1 << 6,
 };
 
 typedef struct {
@@ -50,8 +51,16 @@ typedef struct {
 
 static inline unsigned xyz_hello_flags_for(const xyz_call_t *call)
 {
-    return (call->is_optional ? XYZ_HELLO_OPTIONAL : 0) | (call->wakes ? XYZ_HELLO_WAKES : 0);
+    return (call->is_optional ? XYZ_HELLO_OPTIONAL : 0) | (call->wakes ? XYZ_HELLO_WAKES : 0) |
+           (call->has_others ? XYZ_HELLO_HAS_OTHERS : 0);
 }
+
+/* A rail's rest after losing a neighbour; see neighbour.c. */
+typedef struct {
+    uint64_t until;
+    bool is_total; /* from all neighbours, and not only from one-way ones */
+    unsigned lost; /* known neighbours that have gone missing since one was found */
+} xyz_rest_t;
 
 typedef struct xyz_hellos {
     xyz_map_t requests;
@@ -62,14 +71,19 @@ typedef struct xyz_hellos {
         xyz_gid_t to;
         uint64_t until;
     } slow[XYZ_GIDS]; /* the last time that each of our GIDs was slow to find no neighbour */
+    xyz_rest_t rests[XYZ_RAILS];
 } xyz_hellos_t;
 
 /* control.c. Best effort; fills in the key, the route and the idle ticks. */
 void xyz_control_send(xyz_service_t *service, const xyz_route_t *route, xyz_hello_t hello);
-bool xyz_control_is_slow(const xyz_service_t *service, const xyz_route_t *route);
 
 /* Takes the next hello that is meant for us. After false, it is safe to sleep on the channel. */
 bool xyz_control_receive(xyz_service_t *service, xyz_rail_t *rail, xyz_hello_t *hello);
+
+/* neighbour.c. The address handle for a hello, or NULL. */
+xyz_ah_t *xyz_neighbour_ah(xyz_service_t *service, const xyz_route_t *route, bool answers);
+bool xyz_neighbour_is_slow(const xyz_service_t *service, const xyz_route_t *route);
+bool xyz_neighbour_heard(xyz_service_t *service, const xyz_hello_t *hello); /* false: ignore it */
 
 /* request.c. The request, moved on to that epoch if it was at an earlier one; NULL without memory.
  */

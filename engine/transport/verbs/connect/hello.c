@@ -21,7 +21,7 @@ static void say_hello(xyz_service_t *service, const xyz_route_t *route,
 
 void xyz_hellos_call(xyz_service_t *service, const xyz_call_t *call)
 {
-    if (call->has_others && xyz_control_is_slow(service, &call->route)) {
+    if (call->has_others && xyz_neighbour_is_slow(service, &call->route)) {
         return;
     }
     if (call->is_goodbye) {

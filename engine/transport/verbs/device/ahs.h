@@ -22,6 +22,10 @@ typedef struct xyz_destination {
     uint64_t key;
     xyz_ah_t *ah;      /* or NULL */
     bool is_resolving; /* room for one is reserved */
+
+    /* On a control queue pair: what hellos know of this neighbour. */
+    bool is_known;   /* it has been found or heard since it last went missing */
+    bool is_one_way; /* it is missing, though its hellos arrive */
 } xyz_destination_t;
 
 /* All zeros, with a limit, is an empty one. */
