@@ -73,7 +73,11 @@ def output_unless_deadlocked(process):
 def run(*command, env=None, seconds=300, fails=False, **options):
     """The command's output and errors, together. It must succeed, or with `fails`, fail."""
     seconds = int(os.getenv("TEST_SECONDS", seconds))  # to see a hang sooner
-    words = ["timeout", "--kill-after", "10", str(seconds), *map(str, command)]
+    command = list(map(str, command))
+    words = ["timeout", "--kill-after", "10", str(seconds), *command]
+    if "mpirun" in command:
+        # 4.1's drops its handler as it ends, and may then die of a last write. Ranks get the default.
+        words = ["env", "--ignore-signal=PIPE", *words]
     options.update(stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     options.setdefault("stdin", subprocess.DEVNULL)
     for _ in range(2 if fails else 1):
@@ -83,7 +87,7 @@ def run(*command, env=None, seconds=300, fails=False, **options):
                 output = output_unless_deadlocked(process)
         if output is not None:
             break
-    latest.output = f"$ {' '.join(words[4:])}\n{output}"
+    latest.output = f"$ {' '.join(command)}\n{output}"
     assert output is not None, "the launcher has deadlocked"
     assert process.returncode not in (124, 137), f"no end after {seconds} s"
     assert (process.returncode != 0) == fails, f"exit status {process.returncode}"
