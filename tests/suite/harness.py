@@ -23,6 +23,8 @@ OPTIONAL_KEYS = "srd_peers srd_bytes multicast_bytes multicast_repairs ack_waits
 BED, FULL, OMPI_BUILDS = None, False, False  # conftest.py sets these before it loads the tests
 # mpirun and its ssh both set the group of the latter. mpirun says this when it comes second.
 LAUNCHER_RACE = re.compile(r"\[\S+\] plm:[rs]sh: Warning: setpgid\S+ failed in parent .*\(13\)\n")
+# hwloc's plugins and its reading of PCI devices take a third of a short job. xyz needs neither.
+QUICK_START = {"HWLOC_PLUGINS_PATH": "", "HWLOC_COMPONENTS": "-linux:pci,-linux:io"}
 
 # on(beds, *axes, when=True) runs a test in those beds, with each combination of the axes' values.
 on = pytest.mark.on
@@ -43,6 +45,7 @@ def environment(extra=None):
         # Open MPI starts tcp beside the MTL.
         values.update(OMPI_MCA_btl_tcp_if_include="own" if "SOFT_APART" in values else "lo")
     if BED == "soft":
+        values.update(QUICK_START)
         values.update(OMPI_MCA_plm_rsh_agent=TOP / "tests/soft/agent")
         values.update(OMPI_MCA_plm_rsh_no_tree_spawn=1, OMPI_MCA_if_base_do_not_resolve=1)
         values.update(PRTE_MCA_plm_ssh_agent=TOP / "tests/soft/agent")

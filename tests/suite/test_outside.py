@@ -13,7 +13,7 @@ from .outside import all_cases, rows_of
 
 AT_ONCE = 4  # much of a short program's time is spent asleep, starting and ending
 SECONDS_TO_FAIL = 20  # some hang after they have printed their message
-QUICK_START = {"HWLOC_PLUGINS_PATH": ""}  # loading them takes a fifth of a short job
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # some fault in gigabytes
 SAMPLE = (harness.TOP / "tests/outside/sample").read_text().split()
 
 
@@ -27,7 +27,8 @@ def failure_of(case, component, **parameters):
         words += ["--mca", "odls_base_sigkill_timeout", 0]
         words += ["--leave-session-attached"]  # Linux yields only within a session
         # Launchers race to make a common folder, and trip over one that a killed launcher left.
-        env = {**QUICK_START, "TMPDIR": name}  # 5.0 and 6.0 ignore --tmpdir for that folder
+        env = {"TMPDIR": name}  # 5.0 and 6.0 ignore --tmpdir for that folder
+        env |= harness.QUICK_START | HUGE_PAGES
         try:
             output = run(*words, *case.command, cwd=folder, seconds=case.seconds, env=env)
             assert case.has_passed(output, folder) and reports_in(output), "it does not pass"
