@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -58,14 +59,17 @@ def children(pid):
     return " ".join(map(Path.read_text, Path(f"/proc/{pid}/task").glob("*/children"))).split()
 
 
-def output_unless_deadlocked(process):
+def output_unless_deadlocked(process, deadline):
     """None if Open MPI 5.0's launcher has outlived its ranks for long: its PMIx server can deadlock
     when ranks are killed in a fence."""
     alone = 0
     while alone < 3:
         try:
             return process.communicate(timeout=5)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
+        except subprocess.TimeoutExpired as expired:
+            if time.monotonic() > deadline and process.poll() is not None:
+                # The agent to a node that is cut off outlives the launcher, and holds the pipe.
+                return (expired.output or b"").decode(errors="replace")
             with contextlib.suppress(OSError, IndexError):
                 pid = children(process.pid)[0]
                 is_launcher = Path(f"/proc/{pid}/comm").read_text() == "prterun\n"
@@ -86,13 +90,15 @@ def run(*command, env=None, seconds=300, fails=False, **options):
     for _ in range(2 if fails else 1):
         with tempfile.NamedTemporaryFile(dir="/dev/shm") as fabric:  # a new one for each job
             values = environment({"SOFT_FABRIC": fabric.name, **(env or {})})
+            deadline = time.monotonic() + seconds
             with subprocess.Popen(words, env=values, **options) as process:
-                output = output_unless_deadlocked(process)
+                output = output_unless_deadlocked(process, deadline)
         if output is not None:
             break
     latest.output = f"$ {' '.join(command)}\n{output}"
     assert output is not None, "the launcher has deadlocked"
-    assert process.returncode not in (124, 137), f"no end after {seconds} s"
+    is_late = process.returncode in (124, 137) or time.monotonic() > deadline
+    assert not is_late, f"no end after {seconds} s"
     assert (process.returncode != 0) == fails, f"exit status {process.returncode}"
     return LAUNCHER_RACE.sub("", output.replace("-\n\0", "-\n"))  # 5.0 ends its help with a NUL
 
